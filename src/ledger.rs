@@ -45,9 +45,7 @@ use slab::Slab;
 
 pub use batches::{Batch, Delivery, LeaseRequest, Window};
 pub use census::{Stuck, Waiting};
-#[cfg(test)]
-pub use checkpoint::MAX_METADATA_CHARS;
-pub use checkpoint::{MAX_SNAPSHOT_BYTES, is_sound_snapshot};
+pub use checkpoint::{MAX_METADATA_CHARS, MAX_SNAPSHOT_BYTES, is_sound_snapshot};
 pub use commit::{CommitOutcome, Saved, Ticket};
 pub use failure::{DeadLetter, MAX_REASON_BYTES, REDRIVE_GROUP, REDRIVE_TOPIC, Skipped, redriven_for};
 pub use key_queues::order_key_of;
