@@ -170,13 +170,18 @@ mod tests {
     #[test]
     fn the_reference_has_the_table_of_errors_that_the_code_has() {
         let table = include_str!("../docs/api.md").lines().skip_while(|line| !line.starts_with("| Reason |")).skip(2);
-        let rows = table.take_while(|line| line.starts_with('|'));
-        let documented: Vec<String> =
-            rows.map(|row| row.split('|').skip(1).take(4).collect::<Vec<_>>().join("|")).collect();
+        let mut documented = Vec::new();
+        for row in table.take_while(|line| line.starts_with('|')) {
+            let (names, answer) = row[1..].split_once('|').unwrap();
+            documented.extend(names.split('`').skip(1).step_by(2).map(|name| format!("{name} |{answer}")));
+        }
         let row = |reason: &Reason| {
             let retriable = if reason.retriable() { "yes" } else { "no" };
-            format!(" `{}` | {} | {:?} | {retriable} ", reason.name(), reason.http_status(), reason.grpc_code())
+            format!("{} | {} | {:?} | {retriable} |", reason.name(), reason.http_status(), reason.grpc_code())
         };
-        assert_eq!(documented, Reason::ALL.iter().map(row).collect::<Vec<_>>());
+        let mut real: Vec<_> = Reason::ALL.iter().map(row).collect();
+        real.sort();
+        documented.sort();
+        assert_eq!(documented, real);
     }
 }

@@ -1,4 +1,4 @@
-//! Writing dead letters. Their headers are a stored format: `docs/consuming.md` lists them.
+//! Writing dead letters. Their headers are a stored format: `docs/formats.md` lists them.
 
 mod missing;
 

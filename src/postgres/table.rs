@@ -1,4 +1,4 @@
-//! The table and its three statements. This is a stored format: `docs/exactly-once.md` specifies it.
+//! The table and its three statements. This is a stored format: `docs/formats.md` specifies it.
 
 use std::collections::{HashMap, HashSet};
 

@@ -90,26 +90,29 @@ async fn the_rules_the_dashboard_and_the_scaler_ask_only_for_series_that_exist()
 
 #[tokio::test]
 async fn the_metrics_pass_promtool_and_are_those_that_the_manual_lists() {
-    let (scrape, manual) = (scrape().await, read("docs/operations.md"));
+    let (scrape, manual) = (scrape().await, read("docs/metrics.md"));
     run(Command::new("promtool").args(["check", "metrics"]), &scrape).await.ok();
 
     let describe = |[name, kind]: [&str; 2]| {
         let series = captures(&format!(r"(?m)^{name}(?:_count)?(\{{.*\}}|) "), &scrape)[0];
         let [labels] = series;
-        let labels: Vec<_> = captures(r#"(\w+)="[^"]*""#, labels).into_iter().map(|[it]| format!("`{it}`")).collect();
-        format!("`{name}` | {kind} | {}", labels.join(", "))
+        let labels: Vec<_> = captures(r#"(\w+)="[^"]*""#, labels).into_iter().map(|[it]| it).collect();
+        let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+        let unmarked = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let mark = if kind == unmarked { String::new() } else { format!(" ({kind})") };
+        format!("`{name}{labels}`{mark}")
     };
     let served: BTreeSet<String> = captures(r"(?m)^# TYPE (\w+) (\w+)", &scrape).into_iter().map(describe).collect();
-    let rows = captures(r"(?m)^\| (`\w+` \| (?:counter|gauge|histogram) \| [^|]*?) ?\|", &manual);
-    let listed: BTreeSet<String> = rows.into_iter().map(|[row]| row.to_owned()).collect();
+    let cells = captures(r"(?m)^\| (`[^|]*) \|", &manual);
+    let listed: BTreeSet<String> = cells.into_iter().flat_map(|[cell]| cell.split(", ")).map(str::to_owned).collect();
     let (unlisted, unserved): (Vec<_>, Vec<_>) =
         (served.difference(&listed).collect(), listed.difference(&served).collect());
-    assert!(unlisted.is_empty() && unserved.is_empty(), "docs/operations.md lacks {unlisted:#?} and has {unserved:#?}");
+    assert!(unlisted.is_empty() && unserved.is_empty(), "docs/metrics.md lacks {unlisted:#?} and has {unserved:#?}");
 
     // A name with its help text after it: this finds a metric that `scrape` does nothing to bring out.
     let source = run(Command::new("grep").args(["-rh", "", "--include=*.rs"]).arg(path("src")), "").await.ok();
     for [name] in captures(r#""(postern_\w+)",\s*"[A-Z0-9]"#, &source) {
-        assert!(manual.contains(&format!("| `{name}` |")), "docs/operations.md lacks {name}");
+        assert!(listed.iter().any(|it| it.split(['`', '{']).nth(1) == Some(name)), "docs/metrics.md lacks {name}");
     }
 }
 

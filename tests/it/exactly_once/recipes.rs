@@ -19,7 +19,8 @@ fn sql(beginning: &str) -> &'static str {
 
 #[test]
 fn the_manual_prints_the_table_that_the_gateway_creates() {
-    assert_eq!(sql("CREATE TABLE postern_offsets"), include_str!("../../../src/postgres/table.sql"));
+    let block = format!("```sql\n{}```", include_str!("../../../src/postgres/table.sql"));
+    assert!(include_str!("../../../docs/formats.md").contains(&block));
 }
 
 #[tokio::test]
