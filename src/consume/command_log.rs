@@ -1,7 +1,7 @@
 //! The operators' commands in a group's state topic, as its members read and answer them.
 //!
 //! A command is *live* from its record until its tombstone, which its caller writes when it has its answers. The
-//! records are a stored format, which `docs/state-topic.md` specifies.
+//! records are a stored format, which `docs/encodings.md` specifies.
 
 mod follower;
 mod log;

@@ -1,6 +1,6 @@
 //! A group's dead letters as an operator sees them: listing, counting, redriving and discarding.
 //!
-//! A letter *waits* until it is *handled*, that is redriven or discarded. `docs/dead-letters.md` has the stored formats.
+//! A letter *waits* until it is *handled*, that is redriven or discarded. `docs/encodings.md` has the stored formats.
 
 mod copies;
 mod count;

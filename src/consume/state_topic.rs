@@ -1,5 +1,5 @@
 //! A group's state topic: one compacted partition for what does not fit in a commit. Its name, keys and pointers are
-//! stored formats, which `docs/state-topic.md` specifies.
+//! stored formats, which `docs/encodings.md` specifies.
 //!
 //! It is written past the producer, so no interceptor, serializer, route or full budget applies to it.
 

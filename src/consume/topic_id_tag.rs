@@ -1,4 +1,4 @@
-//! Marks a checkpoint in Kafka with the topic that it came from. This is a stored format: see `docs/consuming.md`.
+//! Marks a checkpoint in Kafka with the topic that it came from. This is a stored format: see `docs/encodings.md`.
 //!
 //! A commit names its topic, not the topic's id, so one made just after the topic was recreated lands on the new one.
 

@@ -1,4 +1,4 @@
-//! The stored forms of a partition's progress. `docs/consuming.md` specifies them.
+//! The stored forms of a partition's progress. `docs/encodings.md` specifies them.
 //!
 //! Both formats begin with the set of unsettled offsets. Format 1 follows it with attempt counts, and format 2 with
 //! sections.

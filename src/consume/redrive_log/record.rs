@@ -1,4 +1,4 @@
-//! The value of a redrive in the state topic. This is a stored format: see `docs/dead-letters.md`.
+//! The value of a redrive in the state topic. This is a stored format: see `docs/encodings.md`.
 
 use std::collections::BTreeMap;
 

@@ -25,7 +25,7 @@ fn each_guarantee_names_tests_that_exist() {
             .iter()
             .any(|before| before.lines().rev().take(2).any(|line| line.contains("#[") && line.contains("test")))
     };
-    let sections = include_str!("../../../docs/guarantees.md").split("\n## ");
+    let sections = include_str!("../../../docs/testing.md").split("\n## ");
     let promises: Vec<_> = sections.filter(|it| it.starts_with(|first: char| first.is_ascii_digit())).collect();
     assert_eq!(promises.len(), 8);
     for promise in promises {
