@@ -9,9 +9,11 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
@@ -35,8 +37,12 @@ func errorInfo(err error) *errdetails.ErrorInfo {
 }
 
 func run(args []string) error {
+	// By default gRPC would wait up to two minutes to try a gateway that has been down for long.
+	reconnect := backoff.DefaultConfig
+	reconnect.MaxDelay = time.Second
 	conn, err := grpc.NewClient(cmp.Or(os.Getenv("SIDECAR_GRPC"), "127.0.0.1:8083"),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
 		// A record may be as large as the gateway's limits.request_bytes, which is above gRPC's default.
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(32<<20)))
 	if err != nil {
@@ -50,7 +56,7 @@ func run(args []string) error {
 	case len(args) == 3 && args[0] == "consume":
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		return consume(ctx, pb.NewConsumerServiceClient(conn), args[1], args[2])
+		return consumer{pb.NewConsumerServiceClient(conn), args[1], args[2]}.run(ctx)
 	}
 	return errors.New("usage: postern-go produce TOPIC | postern-go consume TOPIC GROUP")
 }

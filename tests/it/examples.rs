@@ -1,6 +1,7 @@
 //! The examples, run by the commands in `examples/README.md`.
 
 mod openapi;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,6 +19,8 @@ struct Example {
     orders: Topic,
     dead: Topic,
     group: String,
+    /// A second topic and group, whose lease is short.
+    spare: (Topic, String),
     port: u16,
 }
 
@@ -27,9 +30,11 @@ impl Example {
         let dead = Kafka::shared().topic_named(&format!("{orders}.dead"), 1, &[]).await;
         let config = config.replace(":3000", &format!(":{port}"));
         let config = config.replace("orders", orders.name()).replace("billing", &group);
+        let spare = (Kafka::shared().topic(1).await, unique("group"));
+        let config = format!("{config}[groups.{}]\nlease = \"{}ms\"\n", spare.1, workers::LEASE_MS);
         // With this lease, a record that a consumer left unsettled would not come back while the test waits.
         let builder = Gateway::builder().config(config).env("POSTERN_CONSUMER__LEASE", "10m");
-        Self { folder, gateway: builder.fixed_ports().start().await, orders, dead, group, port }
+        Self { folder, gateway: builder.fixed_ports().start().await, orders, dead, group, spare, port }
     }
 
     /// The README's command that starts with `start`, less any input that is piped to it.
@@ -59,7 +64,7 @@ impl Example {
     }
 
     /// Stops the consumer in the middle of the backlog, and then restarts the gateway under its successor.
-    async fn consume(mut self, start: &str, count: usize) {
+    async fn consume(&mut self, start: &str, count: usize) {
         let first = Process::spawn(start, &self.command(start));
         first.line_with("billed").await;
         assert!(first.terminate().await.success());
@@ -95,29 +100,39 @@ const CONFIG: &str = include_str!("../../examples/postern.toml");
 
 #[tokio::test]
 async fn curl_bills_each_order_once_through_a_stop_and_a_restart() {
-    let example = Example::start("curl", CONFIG).await;
+    let mut example = Example::start("curl", CONFIG).await;
     example.produce("./produce.sh", 8).await;
     example.consume("./consume.sh", 8).await;
 }
 
 #[tokio::test]
-async fn python_bills_each_order_once_through_a_stop_and_a_restart() {
-    let example = Example::start("python", CONFIG).await;
+async fn python_bills_each_order_once_through_stops_outages_slow_work_and_a_stale_receipt() {
+    let mut example = Example::start("python", CONFIG).await;
     example.produce("python3 produce.py", 600).await;
     example.consume("python3 consume.py", 600).await;
+    example.work_through_trouble("python3 consume.py").await;
 }
 
 #[tokio::test]
-async fn go_bills_each_order_once_through_a_stop_and_a_restart() {
-    let example = Example::start("go", CONFIG).await;
+async fn go_bills_each_order_once_through_stops_outages_slow_work_and_a_stale_receipt() {
+    let mut example = Example::start("go", CONFIG).await;
     run(&example.command("buf generate"), "").await.ok();
-    example.produce("./postern-go produce", 2000).await;
-    example.consume("./postern-go consume", 2000).await;
+    example.produce("./postern-go produce", 600).await;
+    example.consume("./postern-go consume", 600).await;
+    example.work_through_trouble("./postern-go consume").await;
 }
 
 #[tokio::test]
-async fn node_bills_each_order_once_through_a_stop_and_a_restart() {
-    let example = Example::start("node", include_str!("../../examples/node/postern.toml")).await;
+async fn node_bills_each_order_once_through_stops_outages_slow_work_and_a_stale_receipt() {
+    let mut example = Example::start("node", CONFIG).await;
+    example.orders.produce(orders(200).map(|(key, value)| Record::new(key, value))).await;
+    example.consume("node consume.js", 200).await;
+    example.work_through_trouble("node consume.js").await;
+}
+
+#[tokio::test]
+async fn node_bills_each_pushed_order_once_through_a_stop_and_a_restart() {
+    let mut example = Example::start("node", include_str!("../../examples/node/postern.toml")).await;
     example.orders.produce(orders(600).map(|(key, value)| Record::new(key, value))).await;
     example.consume("node handler.js", 600).await;
 }
