@@ -41,6 +41,9 @@ need_build_tools() {
   need_system perl perl
 }
 
+# For builds with the `quick` profile. OpenSSL and librdkafka ignore a profile, and would be optimised.
+unoptimised_c() { export CFLAGS="${CFLAGS:-} -O0 -g0"; }
+
 need_kafka() {
   need_system java default-jdk-headless
   need_system mvn maven
