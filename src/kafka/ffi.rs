@@ -1,4 +1,4 @@
-//! The public functions of librdkafka that the safe wrapper lacks, or gets wrong. All of the crate's `unsafe` is here.
+//! The public functions of librdkafka that the safe wrapper lacks, or gets wrong. All of the library's `unsafe` is here.
 #![allow(unsafe_code)]
 
 pub(super) mod member;
