@@ -1,4 +1,4 @@
-# The image that you built from deploy/Dockerfile, with its tag or digest. Required.
+# A release's image, or one built from deploy/Dockerfile, with its tag or digest. Required.
 image: ""
 # Always, IfNotPresent or Never.
 imagePullPolicy: IfNotPresent
