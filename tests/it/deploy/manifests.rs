@@ -231,4 +231,5 @@ fn the_image_is_built_with_the_toolchain_that_the_tests_use() {
     let toolchain: toml::Table = read("rust-toolchain.toml").parse().unwrap();
     let version = toolchain["toolchain"]["channel"].as_str().unwrap();
     assert!(read("deploy/Dockerfile").contains(&format!("FROM rust:{version}-")));
+    assert!(read(".github/workflows/release.yaml").contains(&format!("container: rust:{version}-")));
 }
