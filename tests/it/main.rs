@@ -12,6 +12,7 @@ mod deploy;
 mod exactly_once;
 mod examples;
 mod limits;
+mod manual;
 mod observe;
 mod producing;
 mod rest_proxy;

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::*;
-
 fn sources(directory: &Path) -> String {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let read = |path: &Path| match path.extension() {
@@ -33,17 +31,5 @@ fn each_guarantee_names_tests_that_exist() {
         let names: Vec<_> = held_by.split('`').skip(1).step_by(2).collect();
         assert!(!names.is_empty(), "{promise}");
         names.into_iter().for_each(|name| assert!(is_a_test(name), "there is no test {name}"));
-    }
-}
-
-#[tokio::test]
-async fn the_settings_that_the_manual_shows_are_accepted() {
-    let pages = [include_str!("../../../docs/consuming.md"), include_str!("../../../docs/waiting.md")];
-    let blocks: Vec<_> = pages.iter().flat_map(|page| page.split("```toml").skip(1)).collect();
-    assert!(!blocks.is_empty());
-    for block in blocks {
-        let config = block.split_once("```").unwrap().0.replace(":3000", &format!(":{}", free_port()));
-        let gateway = Gateway::start(&config.replace("orders", &unique("orders"))).await;
-        assert_eq!(gateway.get("/v1/groups").await.ok()["groups"][0]["name"], "billing");
     }
 }

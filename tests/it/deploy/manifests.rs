@@ -76,7 +76,12 @@ async fn every_manifest_passes_a_dry_run_under_the_restricted_profile() {
         assert!(!output.status.success() && output.stderr.contains(refusal), "{output:?}");
     }
 
-    let manual = read("docs/kubernetes.md");
+    let tutorial = Page::read("docs/tutorial.md");
+    let built: Vec<_> = tutorial.split("--tag ").skip(1).filter_map(|rest| rest.split_whitespace().next()).collect();
+    let manifest = &workloads[2];
+    assert_eq!(built, [&pod(manifest)["spec"]["containers"][0], sidecar(manifest).0].map(|it| text(&it["image"])));
+
+    let manual = read("docs/kubernetes.md") + &tutorial;
     let commands: Vec<_> = manual.lines().filter(|it| it.starts_with("helm ") || it.starts_with("kubectl ")).collect();
     assert!(commands.len() >= 6, "{commands:?}");
     for line in commands {

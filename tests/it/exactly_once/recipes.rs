@@ -7,20 +7,20 @@ use serde_json::json;
 
 use super::transfers::{SCHEMA, example, transfer};
 use super::{BRISK, Group, in_postgres};
-use crate::support::{Gateway, Kafka, Postgres, Process, eventually, free_port, run};
+use crate::support::{Gateway, Kafka, Page, Postgres, Process, eventually, free_port, run};
 
-const MANUAL: &str = include_str!("../../../docs/exactly-once.md");
+fn block(language: &str, beginning: &str) -> String {
+    Page::read("docs/exactly-once.md").block(language, beginning).to_owned()
+}
 
-/// The manual's SQL block that begins with this text.
-fn sql(beginning: &str) -> &'static str {
-    let mut blocks = MANUAL.split("```sql\n");
-    blocks.find(|block| block.starts_with(beginning)).unwrap().split_once("```").unwrap().0
+fn sql(beginning: &str) -> String {
+    block("sql", beginning)
 }
 
 #[test]
 fn the_manual_prints_the_table_that_the_gateway_creates() {
     let block = format!("```sql\n{}```", include_str!("../../../src/postgres/table.sql"));
-    assert!(include_str!("../../../docs/formats.md").contains(&block));
+    assert!(Page::read("docs/formats.md").contains(&block));
 }
 
 #[tokio::test]
@@ -28,7 +28,7 @@ async fn the_manuals_commands_book_a_transfer_both_ways() {
     let (server, transfers, entries) =
         tokio::join!(Postgres::start(), Kafka::shared().topic(1), Kafka::shared().topic(1));
     let address = format!("127.0.0.1:{}", free_port());
-    let commands = MANUAL.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let commands = block("sh", "cd examples/transfers");
     // Only names and ports differ. Each program that stays is run by itself, so that it cannot outlive the test.
     let commands = commands
         .replace("localhost:9092", &format!("{} --http {address}", Kafka::shared().brokers()))
@@ -77,7 +77,7 @@ async fn the_inbox_applies_a_record_once_however_often_it_is_delivered() {
     let apply = async |offset: i64| {
         let mut connection = server.connect().await;
         let transaction = connection.transaction().await.unwrap();
-        let new = transaction.execute(sql("INSERT INTO inbox"), &[&group.name, &group.topic, &0, &offset]).await;
+        let new = transaction.execute(&sql("INSERT INTO inbox"), &[&group.name, &group.topic, &0, &offset]).await;
         if new.unwrap() == 1 {
             transaction.execute("INSERT INTO work VALUES ($1)", &[&offset]).await.unwrap();
         }
@@ -93,7 +93,7 @@ async fn the_inbox_applies_a_record_once_however_often_it_is_delivered() {
     }
     let done = database.query_one("SELECT array_agg(done ORDER BY done) FROM work", &[]).await.unwrap();
     assert_eq!(done.get::<_, Vec<i64>>(0), [0, 1, 2]);
-    let pruned = database.execute(sql("DELETE FROM inbox"), &[&group.name, &group.topic, &0, &2_i64]).await;
+    let pruned = database.execute(&sql("DELETE FROM inbox"), &[&group.name, &group.topic, &0, &2_i64]).await;
     assert_eq!(pruned.unwrap(), 2);
 }
 

@@ -65,18 +65,3 @@ async fn every_fault_in_the_settings_and_their_files_is_named_before_the_start()
         assert!(said.contains(fault) && !said.contains("s3cret"), "{fault}: {said}");
     }
 }
-
-#[tokio::test]
-async fn the_manuals_first_example_does_what_it_says() {
-    let manual = include_str!("../../../docs/schemas.md");
-    let block = |language: &str| manual.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
-    let registry = Registry::start().await;
-    registry.register("orders-value", "AVRO", block("json"));
-    let builder = Gateway::builder().demo().config(block("toml")).env("POSTERN_SCHEMA_REGISTRY__URL", registry.url());
-    let gateway = builder.start().await;
-    let script = block("sh").replace("localhost:8082", &gateway.addresses().http);
-    let printed = run(std::process::Command::new("sh").args(["-c", &script]).env("no_proxy", "*"), "").await.ok();
-    let promised: Vec<_> = script.lines().filter_map(|line| line.strip_prefix("# ")).collect();
-    assert_eq!(promised.len(), 2);
-    assert!(promised.iter().all(|text| printed.contains(text.trim_matches(['.', ' ']))), "{printed}");
-}

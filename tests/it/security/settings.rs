@@ -1,4 +1,4 @@
-//! Settings that are refused, and those that `docs/security.md` gives.
+//! Settings that are refused, and those that the guides give.
 
 use super::{Secrets, assert_says, check};
 use crate::support::*;
@@ -48,16 +48,21 @@ async fn every_example_in_the_manual_loads() {
         let path = match name.rsplit_once('.').map(|(_, extension)| extension) {
             Some("crt") => secrets.copy(&name, &identity.certificate),
             Some("key") => secrets.copy(&name, &identity.key),
+            _ if name.ends_with("url") => secrets.put(&name, "postgres://bank@127.0.0.1:1/bank"),
             _ => secrets.put(&name, super::token(&name)),
         };
         path.display().to_string()
     };
-    let files = regex::Regex::new(r#"/etc/secrets/([^"]+)"#).unwrap();
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/security.md")).unwrap();
-    let blocks = manual.split("```toml\n").skip(1);
-    let examples: Vec<_> = blocks.map(|block| files.replace_all(block.split_once("```").unwrap().0, mount)).collect();
+    let files = regex::Regex::new(r#"/var/run/secrets/postern/([^"]+)"#).unwrap();
+    let pages = ["hosted-kafka", "security", "exactly-once", "producing"].map(|it| Page::read(format!("docs/{it}.md")));
+    // The blocks of an opening are run in full by the manual's own tests.
+    let sections = pages.map(|page| page.around("\n## ").1);
+    let blocks = sections.iter().flat_map(|page| page.blocks("toml"));
+    let examples: Vec<_> = blocks.map(|block| files.replace_all(block, mount)).collect();
     assert!(examples.len() >= 7);
     for example in examples {
+        let brokers = if example.starts_with("brokers") { "" } else { "brokers = '127.0.0.1:1'\n" };
+        let example = format!("{brokers}{example}");
         assert_eq!(check(&example, &["--offline"]).await, (0, "ok    settings: valid\n".into()), "{example}");
     }
 }

@@ -1,4 +1,4 @@
-//! What the README, the demo and the API reference tell a user to do, done.
+//! What the demo and the API reference tell a user to do, done.
 
 use std::process::Command;
 
@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const README: &str = include_str!("../../../README.md");
 const REFERENCE: &str = include_str!("../../../docs/api.md");
 
 fn commands<'a>(text: &'a str, program: &str) -> Vec<&'a str> {
@@ -32,22 +31,6 @@ fn assert_round_trip(printed: &[String]) {
     assert!(printed[0].contains(r#""offset":0"#), "{printed:?}");
     assert!(printed[1].contains(r#""key":"alice","value":{"total":42.50}"#), "{printed:?}");
     assert_eq!(printed[2], r#"{"stale":[]}"#);
-}
-
-#[tokio::test]
-async fn the_readme_leads_to_a_produced_and_consumed_record() {
-    let serves = commands(README, "cargo run --release -- serve ");
-    assert_eq!(serves.len(), 2);
-    for line in serves {
-        let line = line.replace("localhost:9092", Kafka::shared().brokers());
-        let builder = Gateway::builder().without_env("POSTERN_BROKERS");
-        let gateway = line.split_whitespace().skip(5).fold(builder, GatewayBuilder::arg).start().await;
-        // The broker is shared, so there the topic and the group get names of their own.
-        let topic = Kafka::shared().topic(1).await;
-        let own = README.replace("orders", topic.name()).replace("billing", &unique("group"));
-        assert_round_trip(&follow(if line.contains("--demo") { README } else { &own }, &gateway).await);
-    }
-    assert_eq!(commands(README, "scripts/test"), ["scripts/test"]);
 }
 
 #[tokio::test]
