@@ -6,6 +6,7 @@ mod copies;
 mod count;
 mod handled;
 mod letter;
+mod offset_set;
 mod origins;
 mod pass;
 mod progress;
@@ -115,7 +116,8 @@ async fn pass(
 }
 
 impl Group {
-    /// Keeps Kafka from forgetting which letters are handled, which would have them wait again.
+    /// Stores which redrives are settled, and keeps Kafka from forgetting which letters are handled, which would have
+    /// them wait again.
     pub(super) async fn renew_redrive_progress(self: Arc<Self>) -> Result<()> {
         let Some(source) = LetterSource::own(&self) else { return Ok(()) };
         let letters = Letters::find(&source).await?;

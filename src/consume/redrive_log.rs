@@ -8,6 +8,7 @@ mod record;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 pub use self::record::{MOST_LETTERS, RedriveRecord};
+use super::LetterId;
 use super::state_topic::{Key, Reader, StateTopic};
 use crate::error::Result;
 use crate::record::TopicPartition;
@@ -21,6 +22,8 @@ pub struct RedriveLog {
     /// The id and offset of the last that counts.
     last: Option<(u64, i64)>,
     partitions: BTreeMap<TopicPartition, Queue>,
+    /// By the offset of each that counts: its lowest letter in each partition of the dead-letter topic.
+    first_letters: HashMap<i64, Vec<LetterId>>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,8 +55,8 @@ impl RedriveLog {
         self.position
     }
 
-    /// Reads to the topic's end, and gives `each` the new redrives that count.
-    pub async fn catch_up(&mut self, topic: &StateTopic, mut each: impl FnMut(&RedriveRecord)) -> Result<()> {
+    /// Reads to the topic's end, and gives `each` the new redrives that count, with the topic's id.
+    pub async fn catch_up(&mut self, topic: &StateTopic, mut each: impl FnMut(&RedriveRecord, u128)) -> Result<()> {
         let Some(extent) = topic.extent().await? else {
             *self = Self::default();
             return Ok(());
@@ -66,11 +69,15 @@ impl RedriveLog {
             while let Some(entry) = reader.next_before(extent.end).await? {
                 match (entry.key, entry.value) {
                     (Key::Redrive(id), Some(value)) => match RedriveRecord::decode(&value) {
-                        Some(record) if self.add(entry.offset, id, &record) => each(&record),
+                        Some(record) if self.add(entry.offset, id, &record) => each(&record, extent.topic_id),
                         Some(_) => {}
                         None => topic.count_ignored(),
                     },
-                    (Key::Redrive(id), None) => drop(self.redrives.remove(&id)),
+                    (Key::Redrive(id), None) => {
+                        if let Some(Standing::Counts { offset, .. }) = self.redrives.remove(&id) {
+                            self.first_letters.remove(&offset);
+                        }
+                    }
                     (Key::Redriven { to, .. }, Some(_)) if to > entry.offset => topic.count_ignored(),
                     (Key::Redriven { at, to }, value) => self.report(at, to, value.is_some()),
                     _ => {}
@@ -94,6 +101,8 @@ impl RedriveLog {
         }
         self.last = Some((id, offset));
         self.redrives.insert(id, Standing::Counts { offset, contested: false });
+        let firsts = lowest(record.letter_ids()).into_iter().map(|(partition, offset)| LetterId { partition, offset });
+        self.first_letters.insert(offset, firsts.collect());
         for at in record.partitions() {
             self.partitions.entry(at.clone()).or_default().offsets.push_back(offset);
         }
@@ -126,6 +135,12 @@ impl RedriveLog {
         offsets.into_iter().flat_map(move |it| it.range(it.partition_point(|&offset| offset < from)..)).copied()
     }
 
+    /// For each partition of the dead-letter topic, the lowest letter whose redrive is not reported as settled.
+    pub fn first_unsettled_letters(&self) -> BTreeMap<i32, i64> {
+        let unsettled = self.partitions.values().flat_map(|queue| &queue.offsets);
+        lowest(unsettled.filter_map(|offset| self.first_letters.get(offset)).flatten().copied())
+    }
+
     /// The partition's reports that one of `to` replaces.
     pub fn reports_below(&self, at: &TopicPartition, to: i64) -> Vec<i64> {
         self.partitions.get(at).map(|queue| queue.reports.range(..to).copied().collect()).unwrap_or_default()
@@ -141,6 +156,14 @@ impl RedriveLog {
         };
         self.redrives.iter().filter(|(_, standing)| is_finished(standing)).map(|(&id, _)| id).collect()
     }
+}
+
+fn lowest(letters: impl Iterator<Item = LetterId>) -> BTreeMap<i32, i64> {
+    let mut lowest = BTreeMap::<_, i64>::new();
+    for LetterId { partition, offset } in letters {
+        lowest.entry(partition).and_modify(|it| *it = offset.min(*it)).or_insert(offset);
+    }
+    lowest
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! One call that redrives or discards. It reads without joining anything, and takes the turn once it has found a letter.
 
-use std::ops::Range;
-
 use super::copies::Copies;
 use super::handled::Handled;
 use super::origins::Origins;
@@ -113,7 +111,7 @@ impl Pass {
             None => self.progress.insert(Progress::join(&self.letters).await?),
         };
         if progress.turn(&mut self.letters.handled).await? {
-            self.redeliveries.catch_up(&mut self.letters).await?;
+            self.redeliveries.read_anew(&mut self.letters).await?;
         }
         Ok(())
     }
@@ -124,13 +122,11 @@ impl Pass {
             return Ok(true);
         }
         let progress = self.progress.as_mut().expect("it has the turn");
-        let mut after = self.letters.handled.clone();
-        insert(&mut after, chosen);
-        pass_others(&mut after, found);
-        progress.make_room(&after).await?;
         let Some(origins) = &mut self.origins else {
+            let after = with_letters(&self.letters.handled, found, chosen, None);
+            progress.make_room(&after).await?;
             progress.save(&after).await?;
-            self.note_handled(chosen);
+            self.note_handled(after, chosen);
             return Ok(true);
         };
         let way = match self.way.take() {
@@ -139,69 +135,84 @@ impl Pass {
             None => Way::Copy(Copies::new(&self.letters.group)?),
         };
         let (sent, twins) = origins.split_twins(chosen);
-        match self.way.insert(way) {
+        let after = match self.way.insert(way) {
             Way::Redelivery => {
+                // The state topic may be yet to be read, and any id is as long.
+                progress
+                    .make_room(&with_letters(
+                        &self.letters.handled,
+                        found,
+                        chosen,
+                        Some(self.redeliveries.topic_id().max(1)),
+                    ))
+                    .await?;
                 if !self.redeliveries.write(&mut self.letters, &sent, &twins).await? {
                     return Ok(false);
                 }
                 self.letters.group.send(Command::Redriven);
+                with_letters(&self.letters.handled, found, chosen, Some(self.redeliveries.topic_id()))
             }
             Way::Copy(copies) => {
+                let after = with_letters(&self.letters.handled, found, chosen, None);
+                progress.make_room(&after).await?;
                 self.passed.copied = true;
                 if let Err((written, error)) = copies.write(progress, &after, &sent).await {
-                    return self.keep(&written, error).await;
+                    return self.keep(found, &written, error).await;
                 }
+                after
             }
-        }
+        };
         for letter in sent {
             origins.note_sent(letter);
         }
         let saved = progress.save(&after).await;
-        self.note_handled(chosen);
+        self.note_handled(after, chosen);
         saved.map(|()| true)
     }
 
     /// Stores the part of a page that was copied before `error`.
-    async fn keep(&mut self, written: &[Letter], error: Error) -> Result<bool> {
+    async fn keep(&mut self, found: &Found, written: &[Letter], error: Error) -> Result<bool> {
         if !written.is_empty() {
-            self.note_handled(written);
+            self.note_handled(with_letters(&self.letters.handled, found, written, None), written);
             self.progress.as_mut().expect("it has the turn").save(&self.letters.handled).await?;
         }
         Err(error)
     }
 
-    fn note_handled(&mut self, letters: &[Letter]) {
-        insert(&mut self.letters.handled, letters);
+    fn note_handled(&mut self, after: Vec<Handled>, letters: &[Letter]) {
+        self.letters.handled = after;
         self.passed.letters += letters.len() as u64;
     }
 
-    /// Stores what a crashed call left only in the state topic. Then finished redrives need not stay there.
+    /// Stores what is settled, and what a crashed call left only in the state topic. Then finished redrives can go.
     async fn tidy(&mut self) -> Result<()> {
         self.take_turn().await?;
+        self.redeliveries.catch_up(&mut self.letters).await?;
         self.progress.as_mut().expect("it has the turn").save(&self.letters.handled).await?;
         self.redeliveries.remove_finished().await
     }
 }
 
-fn insert(handled: &mut [Handled], letters: &[Letter]) {
+/// `redriven_in` is the id of the state topic, for letters that are redriven by a record there.
+fn with_letters(handled: &[Handled], found: &Found, letters: &[Letter], redriven_in: Option<u128>) -> Vec<Handled> {
+    let mut after = handled.to_vec();
     for Letter { id, .. } in letters {
-        handled[id.partition as usize].insert(id.offset..id.offset + 1);
+        match redriven_in {
+            Some(topic_id) => after[id.partition as usize].insert_redriven(id.offset, topic_id),
+            None => after[id.partition as usize].insert(id.offset..id.offset + 1),
+        }
     }
+    pass_others(&mut after, found);
+    after
 }
 
-/// Adds the offsets that hold no letter of the group, where they follow a handled one. That joins runs and starts none.
 fn pass_others(handled: &mut [Handled], found: &Found) {
-    let mut pass = |partition: usize, gap: Range<i64>| {
-        if handled[partition].contains(gap.start - 1) {
-            handled[partition].insert(gap);
-        }
-    };
     let mut rest = found.covered.clone();
     for Letter { id, .. } in &found.letters {
         let partition = id.partition as usize;
-        pass(partition, std::mem::replace(&mut rest[partition].start, id.offset + 1)..id.offset);
+        handled[partition].pass(std::mem::replace(&mut rest[partition].start, id.offset + 1)..id.offset);
     }
-    for (partition, gap) in rest.into_iter().enumerate() {
-        pass(partition, gap);
+    for (handled, gap) in handled.iter_mut().zip(rest) {
+        handled.pass(gap);
     }
 }

@@ -55,16 +55,38 @@ impl Redeliveries {
         self.topic.open().await.map(drop)
     }
 
+    pub fn topic_id(&self) -> u128 {
+        self.log.topic_id()
+    }
+
+    /// For `letters` that have just been merged with what is stored.
+    pub async fn read_anew(&mut self, letters: &mut Letters) -> Result<()> {
+        self.log = RedriveLog::default();
+        self.catch_up(letters).await
+    }
+
     /// A redrive counts from its record on, though its caller may have died before it stored its progress.
     pub async fn catch_up(&mut self, letters: &mut Letters) -> Result<()> {
         if !self.group.config().state_topic || self.group.shared.cluster.is_demo() {
             return Ok(());
         }
-        match self.log.catch_up(&self.topic, |record| note(letters, record)).await {
-            // A group that may not use its state topic has no redrives there.
-            Err(error) if !error.reason.retriable() && self.log.position() == 0 => Ok(()),
-            caught_up => caught_up,
+        // A broker that is behind may deny that there is a state topic, so only one with another id counts as new.
+        if letters.has_unsettled() {
+            self.topic.open().await.ok();
         }
+        match self.log.catch_up(&self.topic, |record, topic_id| note(letters, record, topic_id)).await {
+            // A group that may not use its state topic has no redrives there.
+            Err(error) if !error.reason.retriable() && self.log.position() == 0 => return Ok(()),
+            caught_up => caught_up?,
+        }
+        if self.log.position() > 0 {
+            let unsettled = self.log.first_unsettled_letters();
+            for (partition, handled) in (0..).zip(&mut letters.handled) {
+                handled.follow(self.log.topic_id());
+                handled.settle_below(unsettled.get(&partition).copied().unwrap_or(i64::MAX));
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether the record counts. If not, `letters` knows of the one that came first, if any did.
@@ -83,7 +105,7 @@ impl Redeliveries {
             }
             tokio::time::sleep(WRITE_PAUSE).await;
         }
-        self.log.catch_up(&self.topic, |record| note(letters, record)).await?;
+        self.log.catch_up(&self.topic, |record, topic_id| note(letters, record, topic_id)).await?;
         Ok(self.log.counts(id))
     }
 
@@ -97,11 +119,11 @@ impl Redeliveries {
     }
 }
 
-fn note(letters: &mut Letters, record: &RedriveRecord) {
+fn note(letters: &mut Letters, record: &RedriveRecord, state_topic_id: u128) {
     if record.is_from(&letters.topic, letters.topic_id) {
         for id in record.letter_ids() {
             if let Some(handled) = letters.handled.get_mut(id.partition as usize) {
-                handled.insert(id.offset..id.offset + 1);
+                handled.insert_redriven(id.offset, state_topic_id);
             }
         }
     }

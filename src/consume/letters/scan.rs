@@ -62,6 +62,14 @@ impl Letters {
                 handled.merge(&stored.as_ref().map(Handled::decode).unwrap_or_default());
             }
         }
+        // A broker that is behind only changes what is shown, since whoever takes the turn looks again.
+        if letters.has_unsettled()
+            && let Ok(extent) = group.state_topic.extent().await
+        {
+            for handled in &mut letters.handled {
+                handled.follow(extent.map_or(0, |it| it.topic_id));
+            }
+        }
         Ok(letters)
     }
 
@@ -71,6 +79,10 @@ impl Letters {
 
     pub fn cursor(&self, offsets: Vec<i64>) -> Cursor {
         Cursor { topic: self.topic.clone(), topic_id: self.topic_id, only: None, offsets, leader_epochs: Vec::new() }
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        self.handled.iter().any(Handled::has_unsettled)
     }
 
     pub fn waits(&self, id: LetterId) -> bool {

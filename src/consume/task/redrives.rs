@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,17 +23,21 @@ const LONGEST_GAP: i64 = 2_000;
 const LONGEST_STATE_GAP: i64 = 200;
 const PAGE_RECORDS: usize = 500;
 
+/// Each renewal interrupts a redrive that another gateway is making, so one serves many reports.
+const RENEWAL_DELAY: Duration = Duration::from_secs(5);
+
 type Unread = (Assignment, TopicPartition, Redrive);
 type Records = Vec<(Assignment, Redrive, Option<Payload>)>;
 
 pub struct Redrives {
     group: Arc<Group>,
     log: Mutex<RedriveLog>,
+    renewal_waits: Arc<AtomicBool>,
 }
 
 impl Redrives {
     pub fn new(group: &Arc<Group>) -> Self {
-        Self { group: group.clone(), log: Mutex::default() }
+        Self { group: group.clone(), log: Mutex::default(), renewal_waits: Arc::default() }
     }
 
     pub async fn answer(&self, request: RedriveRequest) -> RedriveResponse {
@@ -58,7 +63,7 @@ impl Redrives {
     async fn caught_up(&self) -> Result<MutexGuard<'_, RedriveLog>> {
         let (topic, mut log) = (&self.group.state_topic, self.log.lock().await);
         topic.open().await?;
-        log.catch_up(topic, |_| {}).await.map_err(|error| topic.explain(error))?;
+        log.catch_up(topic, |_, _| {}).await.map_err(|error| topic.explain(error))?;
         if log.position() == 0 {
             return Err(topic.explain(Error::new(Reason::UnknownTopic, "")));
         }
@@ -75,7 +80,7 @@ impl Redrives {
         let mut listings = BTreeMap::<i64, Vec<usize>>::new();
         for (index, (assignment, at, cursor)) in wanted.iter().enumerate() {
             if cursor.is_some_and(|it| it.topic_id != topic_id) {
-                tracing::warn!(partition = %at, "the state topic was deleted during a redrive, whose rest is lost");
+                tracing::warn!(partition = %at, "the state topic was deleted during a redrive, whose letters wait again");
             }
             let offset = cursor.filter(|it| it.topic_id == topic_id).map_or(0, |it| it.offset).max(log.settled_to(at));
             for listed_at in log.unsettled(at, offset).take(REDRIVE_WINDOW) {
@@ -121,8 +126,21 @@ impl Redrives {
         }
         if !entries.is_empty() {
             topic.write(entries).await?;
+            self.renew_progress();
         }
         Ok(reports.into_iter().map(|(assignment, _, cursor)| (assignment, cursor)).collect())
+    }
+
+    /// Until the progress has the reports, their letters would wait again if the state topic were deleted.
+    fn renew_progress(&self) {
+        if !self.renewal_waits.swap(true, Ordering::AcqRel) {
+            let (group, waits) = (self.group.clone(), self.renewal_waits.clone());
+            drop(self.group.shared.runtime.spawn(async move {
+                tokio::time::sleep(RENEWAL_DELAY).await;
+                waits.store(false, Ordering::Release);
+                group.renew_redrive_progress().await
+            }));
+        }
     }
 
     /// `letters` are of one partition, in order.

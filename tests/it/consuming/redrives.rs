@@ -146,6 +146,30 @@ async fn a_redrive_whose_gateway_dies_before_it_stores_its_progress_is_not_made_
 }
 
 #[tokio::test]
+async fn when_the_state_topic_is_deleted_the_letters_that_were_not_delivered_wait_again() {
+    let (scene, dead) = settled(5, "").await;
+    let letters = |offsets: std::ops::Range<i64>| Vec::from_iter(offsets.map(|it| letter(&scene, it, "no")));
+    dead.produce(letters(0..2)).await;
+    assert_eq!(redrive(&scene.group).await, 2);
+    scene.group.consume(2).await;
+    let progress = format!("{}.redrive", scene.group.name);
+    eventually("them to be stored as settled", async || {
+        dead.commits(&progress).await[0].as_ref().is_some_and(|commit| commit.metadata.is_empty())
+    })
+    .await;
+    scene.group.call("leave", json!({})).await;
+    dead.produce(letters(2..5)).await;
+    assert_eq!(redrive(&scene.group).await, 3);
+    assert_eq!(scene.group.call("dead-letters", json!({})).await["waiting"], 0);
+
+    Kafka::shared().adopt(&format!("__postern.{}", scene.group.name)).delete().await;
+    assert_eq!(scene.group.call("dead-letters", json!({})).await["waiting"], 3);
+    assert_eq!(redrive(&scene.group).await, 3);
+    assert_eq!(sorted(values(&scene.group.consume(3).await)), [2, 3, 4]);
+    scene.group.idles("caught_up").await;
+}
+
+#[tokio::test]
 async fn a_letter_that_retention_removes_before_its_delivery_is_counted_and_holds_up_no_other() {
     let (scene, dead) = settled(3, "").await;
     dead.produce(Vec::from_iter((0..3).map(|offset| letter(&scene, offset, "no")))).await;
