@@ -175,7 +175,7 @@ impl Follower {
         let place = self.place.as_mut().expect("there is one for this topic");
         (place.in_doubt, place.missing_since) = (false, None);
         while place.position < end {
-            let reader = place.reader.get_or_insert_with(|| Reader::at(&self.topic, topic_id, place.position));
+            let reader = place.reader.get_or_insert_with(|| Reader::counting(&self.topic, topic_id, place.position));
             let stalled = |_| Error::new(Reason::KafkaUnavailable, format!("no broker serves it up to offset {end}"));
             let entry = timeout(STALL, reader.next()).await.map_err(stalled)??;
             place.take_in(entry, &self.topic);

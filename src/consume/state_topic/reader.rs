@@ -34,7 +34,7 @@ pub struct Reader {
     wake: Arc<Notify>,
     arrived: VecDeque<Arrival>,
     position: i64,
-    ignored: IntCounter,
+    ignored: Option<IntCounter>,
 }
 
 impl Reader {
@@ -43,8 +43,26 @@ impl Reader {
         let wake = Arc::new(Notify::new());
         let mut fetcher = Fetcher::new(&topic.topics, &topic.prefetch, wake.clone());
         fetcher.start(&topic.at, topic_id, offset, ());
-        let (at, ignored) = (topic.at.clone(), topic.ignored.clone());
-        Self { at, topic_id, fetcher, wake, arrived: VecDeque::new(), position: offset, ignored }
+        Self {
+            at: topic.at.clone(),
+            topic_id,
+            fetcher,
+            wake,
+            arrived: VecDeque::new(),
+            position: offset,
+            ignored: None,
+        }
+    }
+
+    /// For the one reader of a member that sees every record, so that each foreign one is counted once.
+    pub fn counting(topic: &StateTopic, topic_id: u128, offset: i64) -> Self {
+        Self { ignored: Some(topic.ignored.clone()), ..Self::at(topic, topic_id, offset) }
+    }
+
+    fn count_ignored(&self) {
+        if let Some(ignored) = &self.ignored {
+            ignored.inc();
+        }
     }
 
     /// Everything below this has been returned or passed over.
@@ -59,7 +77,7 @@ impl Reader {
             Arrival::Record { offset, payload } => {
                 self.position = offset.saturating_add(1);
                 let Some(key) = payload.key().and_then(Key::parse) else {
-                    self.ignored.inc();
+                    self.count_ignored();
                     return Ok(None);
                 };
                 let value = payload.value().map(|value| payload.share(value));
@@ -67,7 +85,7 @@ impl Reader {
             }
             Arrival::End { offset } => self.position = self.position.max(offset),
             Arrival::Unreadable(batch) => {
-                self.ignored.inc();
+                self.count_ignored();
                 self.position = self.position.max(batch.last).saturating_add(1);
                 self.arrived.clear();
                 self.fetcher.start(&self.at, self.topic_id, self.position, ());
