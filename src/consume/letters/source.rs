@@ -48,7 +48,7 @@ impl LetterSource {
             return Self::own(group).ok_or_else(|| none("the group has no dead_letter_topic"));
         }
         let told = match group.describe_whole(operator).await {
-            Err(error) if error.reason == Reason::UnknownGroup => None,
+            Err(error) if matches!(error.reason, Reason::UnknownGroup | Reason::Unsupported) => None,
             whole => whole.map(|it| Self::new(group, it.letters?, Some(it.status.topics)))?,
         };
         told.ok_or_else(|| none("no dead_letter_topic is set for the group here, and no running member names one"))

@@ -45,6 +45,11 @@ pub struct WholeMember {
 impl Group {
     /// Without the state topic it has what the coordinator knows, and its `trouble` says so.
     pub async fn describe_whole(self: &Arc<Self>, operator: &Operator<'_>) -> Result<WholeGroup> {
+        if self.shared.cluster.is_demo() {
+            let detail =
+                "the demo lists no members; describe the group without a scope, since this gateway has all of it";
+            return Err(Error::new(Reason::Unsupported, detail));
+        }
         let mut listing = self.listing(operator).await?;
         let (mut troubles, mut replies) = (Vec::new(), vec![None::<Reply>; listing.members.len()]);
         match self.ask_for_reports(&listing.members, operator).await {
