@@ -85,6 +85,24 @@ impl Call {
         self.parts.uri.query().unwrap_or_default()
     }
 
+    /// The query's parameters of those names, still escaped. Any other is refused.
+    pub fn parameters<const N: usize>(&self, names: [&str; N]) -> Result<[Option<&str>; N]> {
+        let mut values = [None; N];
+        for parameter in self.query().split('&').filter(|parameter| !parameter.is_empty()) {
+            let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+            let Some(index) = names.iter().position(|&known| known == name) else {
+                return Err(Error::invalid(format!(
+                    "unknown query parameter {name:.60}; expected {}",
+                    names.join(", ")
+                )));
+            };
+            if values[index].replace(value).is_some() {
+                return Err(Error::invalid(format!("the query parameter {name} is given twice")));
+            }
+        }
+        Ok(values)
+    }
+
     pub fn idempotency_key(&self) -> Result<Option<String>> {
         let text = |key: &http::HeaderValue| key.to_str().map(str::to_owned);
         let key = self.parts.headers.get("idempotency-key").map(text).transpose();

@@ -57,7 +57,7 @@ pub async fn list_groups(call: Call) -> Result<Writer> {
 )]
 pub async fn describe_group(mut call: Call) -> Result<Writer> {
     let group = call.group().await?;
-    let scope = args::scope(call.query().split('&').find_map(|parameter| parameter.strip_prefix("scope=")))?;
+    let scope = args::scope(call.parameters(["scope"])?[0])?;
     Ok(answer(&match scope {
         Some(Scope::Group) => Group::from(call.gateway().describe_whole(&call.caller, &group).await?),
         _ => Group::from(call.gateway().group(&call.caller, &group).await?),

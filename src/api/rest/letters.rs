@@ -66,27 +66,19 @@ impl From<Letter> for DeadLetter {
     responses((status = 200, description = "A page of letters.", body = DeadLetters)),
 )]
 pub async fn list_dead_letters(mut call: Call) -> Result<Writer> {
-    let (request, group) = (from_query(call.query())?, call.group().await?);
+    let (request, group) = (from_query(&call)?, call.group().await?);
     let page = call.gateway().dead_letters(&call.caller, &group, request).await?;
     let letters = page.letters.into_iter().map(DeadLetter::from).collect();
     Ok(answer(&DeadLetters { letters, cursor: page.cursor, waiting: page.waiting }))
 }
 
-fn from_query(query: &str) -> Result<ListLetters> {
-    const NAMES: [&str; 5] = ["reason_contains", "since", "until", "max_letters", "cursor"];
-    let mut values: [Option<String>; NAMES.len()] = Default::default();
-    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        let Some(index) = NAMES.iter().position(|&known| known == name) else {
-            return Err(Error::invalid(format!("unknown query parameter {name:.60}; expected {}", NAMES.join(", "))));
-        };
-        // A time's zone has a plus sign, which people do not escape.
-        let value = if name == "reason_contains" { value.replace('+', " ") } else { value.into() };
-        if values[index].replace(percent_decode_str(&value).decode_utf8_lossy().into()).is_some() {
-            return Err(Error::invalid(format!("the query parameter {name} is given twice")));
-        }
-    }
-    let [reason_contains, since, until, max_letters, cursor] = values;
+fn from_query(call: &Call) -> Result<ListLetters> {
+    let [reason_contains, others @ ..] =
+        call.parameters(["reason_contains", "since", "until", "max_letters", "cursor"])?;
+    let unescape = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    // A plus sign is a space only here, since a time's zone has one that people do not escape.
+    let reason_contains = reason_contains.map(|text| unescape(&text.replace('+', " ")));
+    let [since, until, max_letters, cursor] = others.map(|text| text.map(unescape));
     let max_letters = max_letters.map(|text| text.parse()).transpose();
     let max_letters = max_letters.map_err(|_| Error::invalid("max_letters: expected a whole number"))?;
     Ok(ListLetters { selection: args::selection(None, reason_contains, since, until)?, cursor, max_letters })

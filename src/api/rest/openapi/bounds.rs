@@ -99,7 +99,7 @@ pub fn add(schemas: &mut Value, limits: &Limits) {
         "ReadRequest": {"if": given("cursor"), "then": {"properties": {"from": absent}}},
         "SeekRequest": {
             "if": given("to"),
-            "then": {"properties": {"offsets": {"maxItems": 0}}},
+            "then": {"properties": {"offsets": {"maxItems": 0}, "scope": {"not": {"const": "gateway"}}}},
             "else": listed("offsets"),
         },
         "TransactRequest": {

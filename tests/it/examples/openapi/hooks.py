@@ -32,7 +32,7 @@ def real(field: str, value: Any) -> Any:
         case "receipt" | "ack", str():
             return RECEIPT
         # A time has more spellings than any format, so the document gives them in prose.
-        case "timestamp" | "deliver_at" | "from" | "to", str():
+        case "timestamp" | "deliver_at" | "from" | "to" | "since" | "until", str():
             return TIME
         # The broker refuses a record from the future.
         case "timestamp", int() | float() if 10**12 < value < 2**63 and value % 1 == 0:
@@ -64,7 +64,7 @@ def filter_failure(context: HookContext, failure: Exception, case: Case, respons
         return True
     problem = response.json()
     match case.path.rsplit("/", 1)[-1], problem["reason"]:
-        case "read", "INVALID_CURSOR":  # A cursor is opaque.
+        case "read" | "dead-letters", "INVALID_CURSOR":  # A cursor is opaque.
             return False
         case "records", _ if case.media_type == "application/x-ndjson":  # OpenAPI 3.1 has no schema for each line.
             return False
