@@ -25,15 +25,15 @@ async fn follow(path: &str, records: Vec<Record>) -> Reader {
 #[tokio::test]
 async fn the_readme_leads_to_a_produced_and_consumed_record() {
     let opening = Page::read("README.md").opening();
-    // `scripts/release` tries the installation.
-    let (_, installed) = opening.around("cargo install --locked --path .\n");
-    let (serve, _) = installed.around("```");
     let calls = opening.block("sh", "curl ");
-    Reader::new().await.script(&format!("{}{calls}", &*serve)).await;
+    // The first command and the installation are whole builds, so the binary that is built already stands in.
+    assert_eq!(opening.block("sh", ""), "scripts/demo\n");
+    assert!(Page::read("scripts/demo").ends_with(" -- serve --demo \"$@\"\n"));
+    Reader::new().await.script(&format!("postern serve --demo\n{calls}")).await;
 
     let mut reader = Reader::new().await;
-    let on_kafka = opening.split('`').find(|code| code.starts_with("postern serve --brokers")).unwrap();
-    reader.script(&format!("{on_kafka}\n{calls}")).await;
+    let (_, on_kafka) = opening.block("sh", "cargo install --locked --path .\n").split_once('\n').unwrap();
+    reader.script(&format!("{on_kafka}{calls}")).await;
     reader.orders.fully_committed(&reader.group).await;
     assert_eq!(reader.orders.read().await[0].text(), r#"{"total":42.50}"#);
 }
