@@ -19,6 +19,7 @@ mod rest_proxy;
 mod schemas;
 mod security;
 mod serve;
+mod stored;
 mod support;
 mod test_rig;
 mod waiting;

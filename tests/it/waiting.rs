@@ -9,7 +9,6 @@ mod outage;
 mod rate_limit;
 mod schedules;
 mod shown;
-mod stored;
 
 use serde_json::{Value, json};
 
