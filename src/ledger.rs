@@ -45,7 +45,7 @@ use slab::Slab;
 
 pub use batches::{Batch, Delivery, LeaseRequest, Window};
 pub use census::{Stuck, Waiting};
-pub use checkpoint::{MAX_METADATA_CHARS, MAX_SNAPSHOT_BYTES, is_sound_snapshot};
+pub use checkpoint::{Attachment, MAX_METADATA_CHARS, MAX_POINTER_BYTES, MAX_SNAPSHOT_BYTES, is_sound_snapshot};
 pub use commit::{CommitOutcome, Saved, Ticket};
 pub use failure::{DeadLetter, MAX_REASON_BYTES, REDRIVE_GROUP, REDRIVE_TOPIC, Skipped, redriven_for};
 pub use key_queues::order_key_of;

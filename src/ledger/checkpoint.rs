@@ -1,12 +1,15 @@
 //! The stored forms of a partition's progress. `docs/encodings.md` specifies them.
 //!
-//! Both formats begin with the set of unsettled offsets. Format 1 follows it with attempt counts, and format 2 with
-//! sections.
+//! Format 1 is the set of unsettled offsets, and then attempt counts. Format 2 adds sections: in a commit's metadata as
+//! a trailer that 0.1.0 passes over, and in a snapshot in place of the counts.
 
 mod failures;
+mod inline;
 mod notes;
 mod redrives;
+mod runs;
 mod sections;
+mod trailer;
 
 use std::sync::Arc;
 
@@ -14,8 +17,14 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
+use self::failures::End;
+pub(super) use self::failures::chars_for_acks;
+pub use self::inline::MAX_POINTER_BYTES;
+pub(super) use self::inline::MOST_POINTER_CHARS;
 pub(super) use self::redrives::StoredRedrives;
 pub use self::sections::{MAX_SNAPSHOT_BYTES, is_sound_snapshot};
+pub use self::trailer::Attachment;
+use self::trailer::Trailer;
 use super::slot::{Failures, Wait};
 use crate::record::{Checkpoint, TopicPartition};
 
@@ -25,7 +34,7 @@ pub const MAX_METADATA_CHARS: usize = 3_983;
 /// The most unsettled records that a checkpoint may list, which bounds the memory that reading one takes.
 pub(super) const MAX_RECORDS: usize = 1 << 20;
 
-const PREFIX_CHARS: usize = Format::One.prefix().len();
+const PREFIX: &str = "postern1:";
 const CHECKSUM_BYTES: usize = 4;
 const MAX_HEADER_BYTES: usize = 24;
 
@@ -91,18 +100,8 @@ pub(super) enum Format {
     Two,
 }
 
-impl Format {
-    const fn prefix(self) -> &'static str {
-        match self {
-            Self::One => "postern1:",
-            Self::Two => "postern2:",
-        }
-    }
-}
-
 /// A checkpoint for a commit's metadata, before its checksum.
 pub(super) struct Encoded {
-    format: Format,
     base: i64,
     fields: Vec<u8>,
     /// Whether the offset says it all.
@@ -111,6 +110,8 @@ pub(super) struct Encoded {
     pub overflow: Option<Overflow>,
     /// Whether nothing was left out.
     pub is_whole: bool,
+    /// Whether 0.1.0 finds every attempt count in it.
+    pub has_attempts: bool,
 }
 
 /// What the list spends on an offset, given the one before it.
@@ -130,7 +131,7 @@ pub(super) fn fits(span: i64, list_bytes: usize, max_chars: usize) -> bool {
 
 /// The room for all that comes before the checksum.
 pub(super) fn field_bytes(max_chars: usize) -> usize {
-    (max_chars - PREFIX_CHARS) / 4 * 3 - CHECKSUM_BYTES
+    (max_chars - PREFIX.len()) / 4 * 3 - CHECKSUM_BYTES
 }
 
 fn bitmap_bytes(span: i64) -> usize {
@@ -176,17 +177,16 @@ impl Progress {
 
     /// `None` for foreign, damaged or mismatched metadata. Ignoring it at worst repeats finished work.
     pub fn decode(at: &TopicPartition, checkpoint: &Checkpoint) -> Option<(Self, Format)> {
-        let metadata = Some(&checkpoint.metadata).filter(|metadata| metadata.len() <= MAX_METADATA_CHARS)?;
-        let format = [Format::One, Format::Two].into_iter().find(|format| metadata.starts_with(format.prefix()))?;
-        let bytes = URL_SAFE_NO_PAD.decode(&metadata[PREFIX_CHARS..]).ok()?;
-        let mut rest = checked(at, &bytes)?;
-        let mut progress = Self::read_set(checkpoint.offset, &mut rest).filter(|it| it.fits(MAX_METADATA_CHARS))?;
-        match format {
-            Format::One => progress.read_failures(rest)?,
-            // Only a snapshot has records with their keys.
-            Format::Two => progress.read_sections(rest, |_, _, _, _| None)?,
-        }
+        let fields = unseal(at, checkpoint)?;
+        let (mut progress, end) = Self::read_format1(checkpoint.offset, &fields)?;
+        let format = Trailer::read(&fields, &end).map_or(Format::One, |trailer| progress.read_trailer(&trailer));
         Some((progress, format))
+    }
+
+    fn read_format1(base: i64, mut rest: &[u8]) -> Option<(Self, End)> {
+        let mut progress = Self::read_set(base, &mut rest).filter(|it| it.fits(MAX_METADATA_CHARS))?;
+        let end = progress.read_failures(rest)?;
+        Some((progress, end))
     }
 
     fn read_set(base: i64, rest: &mut &[u8]) -> Option<Self> {
@@ -210,28 +210,35 @@ impl Progress {
 }
 
 impl Encoded {
-    /// Lengthens it to the most that any checkpoint could have. In format 1 the padding is records that have failed no
-    /// times, which every reader of the format accepts.
+    /// Lengthens it to the most that any checkpoint could have. The padding is records that have failed no times.
     pub fn pad(&mut self, max_chars: usize) {
         self.is_bare = false;
         let padding = field_bytes(max_chars).saturating_sub(self.fields.len());
         if padding >= LEAST_FAILURE_BYTES {
-            if self.format == Format::One {
-                // Continuation bytes lengthen the first gap, and leave it zero.
-                self.fields.extend(std::iter::repeat_n(0x80, padding % LEAST_FAILURE_BYTES));
-            }
+            // Continuation bytes lengthen the first gap, and leave it zero.
+            self.fields.extend(std::iter::repeat_n(0x80, padding % LEAST_FAILURE_BYTES));
             self.fields.resize(field_bytes(max_chars), 0);
         }
     }
 
-    pub fn seal(mut self, at: &TopicPartition) -> Checkpoint {
+    pub fn seal(self, at: &TopicPartition) -> Checkpoint {
         if self.is_bare {
             return self.base.into();
         }
-        self.fields.extend(checksum(at, &self.fields));
-        let metadata = format!("{}{}", self.format.prefix(), URL_SAFE_NO_PAD.encode(self.fields));
-        Checkpoint { offset: self.base, metadata, leader_epoch: None }
+        Checkpoint { offset: self.base, metadata: seal(at, self.fields), leader_epoch: None }
     }
+}
+
+fn seal(at: &TopicPartition, mut fields: Vec<u8>) -> String {
+    fields.extend(checksum(at, &fields));
+    format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(fields))
+}
+
+/// The fields in a commit's metadata, if their checksum is right. Whatever follows an `@` is not the ledger's.
+fn unseal(at: &TopicPartition, checkpoint: &Checkpoint) -> Option<Vec<u8>> {
+    let metadata = checkpoint.metadata.split('@').next().filter(|it| it.len() <= MAX_METADATA_CHARS)?;
+    let bytes = URL_SAFE_NO_PAD.decode(metadata.strip_prefix(PREFIX)?).ok()?;
+    checked(at, &bytes).map(Vec::from)
 }
 
 /// Ascending offsets, each as the number of offsets skipped since the last. Holds the lowest that can come next.

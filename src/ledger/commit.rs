@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::checkpoint::MOST_POINTER_CHARS;
 use super::partition::{Partition, Phase};
 use super::transactions::{Transaction, TransactionId};
 use super::{Action, Assignment, Ledger, Time};
@@ -29,8 +30,8 @@ pub struct Commit {
 pub struct Saved {
     pub at: TopicPartition,
     pub checkpoint: Checkpoint,
-    /// The checkpoint of a partition that has outgrown the metadata, which is then empty. The store writes it, and
-    /// points to it in the metadata.
+    /// The checkpoint of a partition that has outgrown the metadata, which then has only its acks, or nothing. The store
+    /// writes it, and points to it in the metadata.
     pub snapshot: Option<Bytes>,
     /// One past the highest offset that the checkpoint has as settled.
     pub high: i64,
@@ -178,7 +179,8 @@ impl Ledger {
             return None;
         }
         commits.snapshot_bytes = saved.iter().flat_map(|it| &it.snapshot).map(Bytes::len).sum();
-        let longest_chars = saved.iter().map(|it| it.checkpoint.metadata.len()).max().unwrap_or(0);
+        let chars = |it: &Saved| it.checkpoint.metadata.len() + it.snapshot.as_ref().map_or(0, |_| MOST_POINTER_CHARS);
+        let longest_chars = saved.iter().map(chars).max().unwrap_or(0).min(self.metadata_limit.unrefused_chars);
         let commit = Commit { partitions: saved, transactions: transactions.iter().map(|it| it.id).collect() };
         commits.in_flight = Some(InFlight {
             ticket: commits.started,

@@ -8,7 +8,7 @@ use super::{Assignment, Ledger};
 use crate::config::OffsetStore;
 
 /// What the topic id tag adds to a checkpoint in Kafka.
-const TOPIC_TAG_CHARS: usize = 4_000 - MAX_METADATA_CHARS;
+pub(super) const TOPIC_TAG_CHARS: usize = 4_000 - MAX_METADATA_CHARS;
 
 /// The values of `offset.metadata.max.bytes` that are tried. The last is taken for granted.
 const LIMITS: [usize; 5] = [4_000, 2_048, 1_024, 512, 256];

@@ -211,6 +211,7 @@ impl Partition {
             // Their gaps are not known, and neither are those of the first slot and of this record.
             list_bytes += most_list_bytes(self.evicted.len() + 2, span);
         }
+        let max_chars = checkpoint::chars_for_acks(lowest, span, max_chars);
         checkpoint::fits(span.saturating_mul(slack as i64), list_bytes * slack, max_chars)
     }
 

@@ -34,6 +34,11 @@ fn is_committing(slot: &Slot) -> bool {
 impl Ledger {
     /// One view for the offset and its metadata.
     pub(super) fn progress(&self, partition: &Partition, now: Time) -> Progress {
+        self.progress_with_histories(partition, i64::MAX, now)
+    }
+
+    /// Leaves out the histories of records from `below` on.
+    pub(super) fn progress_with_histories(&self, partition: &Partition, below: i64, now: Time) -> Progress {
         let mut progress =
             Progress { high: partition.high, redrives: self.stored_redrives(partition), ..Progress::default() };
         for (_, slot) in partition.unsettled.iter(&self.slots).filter(|(_, slot)| !slot.redriven) {
@@ -42,7 +47,7 @@ impl Ledger {
                 continue;
             }
             progress.unsettled.push(slot.offset);
-            if slot.failures.attempts > 0 || matches!(slot.state, State::BackingOff { .. }) {
+            if slot.offset < below && (slot.failures.attempts > 0 || matches!(slot.state, State::BackingOff { .. })) {
                 progress.histories.push((slot.offset, self.history_of_slot(slot)));
             }
         }
@@ -50,7 +55,7 @@ impl Ledger {
         for entry in partition.evicted.iter() {
             lowest = Some(lowest.map_or(entry.offset, |lowest| lowest.min(entry.offset)));
             progress.unsettled.extend(Some(entry.offset).filter(|&offset| offset < progress.high));
-            if has_history(entry, now) {
+            if entry.offset < below && has_history(entry, now) {
                 progress.histories.push((entry.offset, self.history_of_entry(partition, entry, now)));
             }
         }

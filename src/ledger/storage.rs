@@ -6,12 +6,13 @@
 
 use std::time::Duration;
 
-use super::checkpoint::{Encoded, History, MAX_RECORDS, Progress, field_bytes};
+use super::checkpoint::{Encoded, History, MAX_RECORDS, Progress, chars_for_acks, field_bytes};
 use super::partition::{Partition, Phase};
 use super::progress::has_history;
 use super::slot::Failures;
 use super::{Assignment, Ledger, Saved, Time};
 use crate::config::OffsetStore;
+use crate::record::Checkpoint;
 
 /// A shorter wait that is not stored stops no partition. It covers the default backoff.
 pub(super) const UNSTORED_TOLERANCE: Duration = Duration::from_secs(60);
@@ -27,7 +28,7 @@ const ROUNDING: Duration = Duration::from_millis(3);
 /// The most that the group may use, in rising order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Storage {
-    /// A member may know only format 1, which has no due times.
+    /// A member may know only format 1, so its attempt counts come before due times.
     #[default]
     Format1,
     /// Format 2, within the commit's metadata.
@@ -90,7 +91,7 @@ impl Ledger {
         })
     }
 
-    /// Format 1 holds no long wait exactly, however few there are, so a pause would only stop every other key.
+    /// An old member keeps to no wait, however few there are, so a pause would only stop every other key.
     pub(super) fn pauses_for_long_wait(&self, partition: &Partition) -> bool {
         partition.unstored_until.is_some() && self.storing.allowed > Storage::Format1
     }
@@ -169,12 +170,28 @@ impl Ledger {
             }
             None => {
                 let (base, high, snapshot) = self.snapshot(partition, now);
-                (base.into(), Some(snapshot), high, None)
+                (self.acks_beside_snapshot(partition, base, now), Some(snapshot), high, None)
             }
         };
         let partition = &mut self.partitions[assignment];
         (partition.needs, partition.unstored_until, partition.dirty) = (needs, unstored_until, false);
         (Saved { at, checkpoint, snapshot, high, rewound: std::mem::take(&mut partition.rewound) }, is_padded)
+    }
+
+    /// The commit for a snapshot at that offset. It repeats the acks if they fit, since 0.1.0 may be the next owner.
+    fn acks_beside_snapshot(&self, partition: &Partition, base: i64, now: Time) -> Checkpoint {
+        let max_chars = self.metadata_limit.unrefused_chars;
+        let room = field_bytes(max_chars);
+        let mut listed = partition.evicted.iter().filter(|entry| entry.offset < partition.high);
+        if partition.high - base > room as i64 * 8 && listed.nth(room).is_some() {
+            return base.into();
+        }
+        // The attempts of many records would not fit anyway.
+        let is_large = partition.records + partition.evicted.len() > room;
+        let below = if is_large { base.saturating_add(room as i64) } else { i64::MAX };
+        let progress = self.progress_with_histories(partition, below, now);
+        assert_eq!(progress.base, base);
+        progress.before_pointer(max_chars).map_or(base.into(), |acks| acks.seal(&partition.at))
     }
 
     /// What would hold the partition whole, and its checkpoint for the metadata unless it is to spill.
@@ -192,7 +209,7 @@ impl Ledger {
             return (Storage::StateTopic, None);
         }
         let progress = self.progress(partition, now);
-        if has_spilled && !progress.fits(max_chars) {
+        if has_spilled && !progress.fits(chars_for_acks(progress.base, progress.high - progress.base, max_chars)) {
             return (Storage::StateTopic, None);
         }
         let format1 = progress.format1(max_chars, |history| self.is_implied(history, now));
@@ -209,7 +226,15 @@ impl Ledger {
             Some(format2) if format2.is_whole => Storage::Metadata,
             _ => Storage::StateTopic,
         };
-        let encoded = format2.filter(|_| allowed >= Storage::Metadata).unwrap_or(format1);
+        let encoded = match format2 {
+            Some(format2) if allowed >= Storage::Metadata => format2,
+            // An old member counts on from the attempts that it finds, and keeps redrives, but reads no due time.
+            Some(mut format2) if format2.has_attempts || progress.redrives.is_some() => {
+                format2.overflow = format1.overflow;
+                format2
+            }
+            _ => format1,
+        };
         (needs, Some((progress, encoded)).filter(|_| !may_spill || needs < Storage::StateTopic))
     }
 

@@ -9,6 +9,7 @@ mod gateway;
 mod histories;
 mod memory;
 mod metadata_limit;
+mod old_members;
 mod outage;
 mod ownership;
 mod pace;

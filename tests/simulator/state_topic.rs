@@ -127,7 +127,7 @@ impl World<'_> {
             && !tenure.uninformed
         {
             let stored = self.read_stored(tenure.partition);
-            let readable = stored.format == 1 || stored.is_snapshot && stored.high - stored.base > 1_000;
+            let readable = !stored.is_snapshot || stored.high - stored.base > 1_000;
             assert!(
                 readable,
                 "promise 5: an old member is left a checkpoint of partition {} that it ignores",

@@ -15,7 +15,7 @@ const FURTHER_RECORDS: i64 = 3;
 pub struct Stored {
     pub base: i64,
     pub high: i64,
-    /// A plain offset counts as format 1.
+    /// A plain offset counts as format 1, and a trailer as format 2.
     pub format: u8,
     pub is_snapshot: bool,
     unsettled: Vec<i64>,
@@ -31,9 +31,18 @@ impl World<'_> {
         if let Some(snapshot) = self.state_topic.snapshot_of(partition, &checkpoint) {
             (stored.format, stored.is_snapshot) = (snapshot[0], true);
             stored.read(&snapshot[1..]);
-        } else if let Some((prefix, text)) = checkpoint.metadata.split_once(':') {
-            stored.format = prefix.strip_prefix("postern").unwrap().parse().unwrap();
-            stored.read(&URL_SAFE_NO_PAD.decode(text).unwrap());
+        }
+        if let Some(text) = checkpoint.metadata.strip_prefix("postern1:") {
+            let mut acks = Stored { base: checkpoint.offset, format: 1, ..Stored::default() };
+            acks.read(&URL_SAFE_NO_PAD.decode(text).unwrap());
+            if !stored.is_snapshot {
+                return acks;
+            }
+            let listed = &stored.unsettled[..stored.unsettled.partition_point(|&offset| offset < acks.high)];
+            assert!(
+                acks.high <= stored.high && acks.unsettled == listed,
+                "promise 4: a commit contradicts its snapshot"
+            );
         }
         stored
     }
@@ -60,6 +69,10 @@ impl Stored {
         }
         for _ in 1..form {
             self.unsettled.push(self.unsettled.last().map_or(base, |previous| previous + 1) + number(rest));
+        }
+        if !self.is_snapshot {
+            while !rest.is_empty() && [(); 3].map(|()| number(rest))[1] > 0 {}
+            self.format += u8::from(rest.iter().any(|byte| byte & 0x7f != 0));
         }
         while self.is_snapshot && !rest.is_empty() {
             let (tag, length) = (number(rest), number(rest));

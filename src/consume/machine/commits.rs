@@ -90,7 +90,7 @@ impl Commits {
         let limit_bytes =
             if self.lacks_room_for_marks { LEAST_LIMIT_BYTES } else { context.ledger.metadata_limit_bytes() };
         for PartitionCommit { saved, marks, .. } in &mut commit.partitions {
-            marks.put_on(&mut saved.checkpoint, limit_bytes);
+            marks.put_on(&saved.at, &mut saved.checkpoint, limit_bytes);
         }
         context.request(Request::Commit(commit));
     }

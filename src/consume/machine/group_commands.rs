@@ -77,7 +77,7 @@ impl GroupCommands {
 
     /// Takes the marks off the checkpoint that the partition starts from.
     pub fn inherit(&mut self, context: &mut Context, at: &TopicPartition, checkpoint: &mut Checkpoint) {
-        let (since, start, marks) = (context.now, checkpoint.offset, Marks::take_off(checkpoint));
+        let (since, start, marks) = (context.now, checkpoint.offset, Marks::take_off(at, checkpoint));
         if !marks.is_empty() || !self.live.is_empty() {
             context.act(Action::ReadCommands);
         }
@@ -116,7 +116,7 @@ impl GroupCommands {
         for (at, owned) in self.owned.iter_mut().filter(|(_, owned)| self.read_at >= Some(owned.since)) {
             owned.replied.retain(|&id| is_live(id));
             owned.busy.take_if(|(id, _)| !is_live(*id));
-            // An older Postern cannot read a checkpoint that has marks, so none is left in an idle partition's.
+            // An older Postern cannot read a full checkpoint that has marks, so none is left in an idle partition's.
             if owned.marks.retain(is_live)
                 && let Some(assignment) = context.held.get(at)
             {

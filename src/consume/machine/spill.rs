@@ -43,7 +43,7 @@ impl Spill {
         assert_eq!(self.pointers.len(), self.spilled.len());
         for (index, pointer) in self.spilled.into_iter().zip(self.pointers) {
             let saved = &mut self.commit.partitions[index].saved;
-            saved.checkpoint.metadata = Pointer { no_repeats, ..pointer }.encode(&saved.at, saved.checkpoint.offset);
+            Pointer { no_repeats, ..pointer }.put_on(&saved.at, &mut saved.checkpoint);
         }
         self.commit
     }

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::{Buf, BufMut};
 
+use crate::ledger::{Attachment, MAX_POINTER_BYTES};
 use crate::record::{Checkpoint, TopicPartition};
 
 const PREFIX: &str = "postern2s:";
@@ -25,8 +26,17 @@ pub struct Pointer {
 }
 
 impl Pointer {
-    /// The metadata for a commit of that offset.
-    pub fn encode(&self, at: &TopicPartition, committed: i64) -> String {
+    /// Adds it to the acks in the metadata, or else makes it the metadata.
+    pub fn put_on(&self, at: &TopicPartition, checkpoint: &mut Checkpoint) {
+        let bytes = self.to_bytes(at, checkpoint.offset);
+        assert!(bytes.len() <= MAX_POINTER_BYTES, "the ledger has left it room");
+        if !Attachment::Pointer.put_on(at, checkpoint, &bytes, usize::MAX) {
+            checkpoint.metadata = format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes));
+        }
+    }
+
+    /// For a commit of that offset.
+    fn to_bytes(self, at: &TopicPartition, committed: i64) -> Vec<u8> {
         let mut bytes = vec![if self.no_repeats { NO_REPEATS } else { 0 }];
         bytes.put_u64(self.snapshot);
         bytes.put_i64(self.offset);
@@ -34,13 +44,15 @@ impl Pointer {
         bytes.put_u32(self.plain_bytes);
         bytes.put_u32(self.checksum);
         bytes.put_u32(seal(at, committed, &bytes));
-        format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes))
+        bytes
     }
 
     /// With or without the topic's stamp. `None` also for one that a tool has moved to another offset or partition.
     pub fn decode(at: &TopicPartition, checkpoint: &Checkpoint) -> Option<Self> {
-        let text = checkpoint.metadata.strip_prefix(PREFIX)?.split('@').next()?;
-        let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
+        let bytes = match checkpoint.metadata.strip_prefix(PREFIX) {
+            Some(text) => URL_SAFE_NO_PAD.decode(text.split('@').next()?).ok()?,
+            None => Attachment::Pointer.of(at, checkpoint)?,
+        };
         let (mut fields, sum) = bytes.split_at_checked(FIELD_BYTES)?;
         (sum == seal(at, checkpoint.offset, fields).to_be_bytes()).then(|| Self {
             no_repeats: fields.get_u8() & NO_REPEATS != 0,
@@ -74,7 +86,9 @@ mod tests {
         let at = TopicPartition { topic: TopicName::new("orders").unwrap(), partition: 3 };
         let pointer =
             Pointer { snapshot: 1, offset: 2, stored_bytes: 3, plain_bytes: 4, checksum: 5, no_repeats: true };
-        assert_eq!(pointer.encode(&at, 70), STORED);
+        let mut checkpoint = 70.into();
+        pointer.put_on(&at, &mut checkpoint);
+        assert_eq!(checkpoint.metadata, STORED);
         assert_eq!(decode(3, 70, STORED), Some(pointer));
         assert_eq!(decode(3, 70, &format!("{STORED}@y_Q5JgECAwQFBgcI")), Some(pointer));
     }

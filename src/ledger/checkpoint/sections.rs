@@ -1,13 +1,11 @@
-//! Format 2, in a commit's metadata or as a snapshot. Each section has a tag and a length, so a reader passes over
-//! those that a later version has added.
+//! Format 2's sections, and a snapshot of them. Each has a tag and a length, so a reader passes over those that a later
+//! version has added.
 
 use bytes::Bytes;
 use prost::encoding::encode_varint;
 
 use super::notes::{self, Writer};
-use super::{
-    Encoded, Format, History, MAX_RECORDS, Overflow, Progress, StoredRedrives, checked, checksum, field_bytes, number,
-};
+use super::{History, MAX_RECORDS, Overflow, Progress, StoredRedrives, checked, checksum, number};
 use crate::config::Ordering;
 use crate::ledger::evicted::NO_KEY;
 use crate::record::TopicPartition;
@@ -17,14 +15,13 @@ pub const MAX_SNAPSHOT_BYTES: usize = 48 << 20;
 
 const SNAPSHOT_VERSION: u8 = 2;
 
-const PADDING: u64 = 0;
 const HISTORIES: u64 = 1;
 const OVERFLOW: u64 = 2;
 const KEYED_RECORDS: u64 = 3;
-const REDRIVES: u64 = 4;
-
-/// The tag and the length of a section that fits in metadata.
-const SECTION_HEADER_BYTES: usize = 3;
+pub(super) const REDRIVES: u64 = 4;
+pub(super) const RUNS: u64 = 5;
+pub(super) const MARKS: u64 = 6;
+pub(super) const POINTER: u64 = 7;
 
 /// What the keys of a snapshot's records stand for.
 fn ordering_code(ordering: Ordering) -> u8 {
@@ -41,53 +38,26 @@ pub fn is_sound_snapshot(at: &TopicPartition, offset: i64, snapshot: &[u8]) -> b
 }
 
 impl Progress {
-    /// What does not fit in `max_chars` is left out: reasons first, and then the last histories, whose due times become
-    /// the overflow. `None` where even that has no room.
-    pub fn format2(&self, max_chars: usize) -> Option<Encoded> {
-        let mut fields = self.write_set();
-        self.write_redrives(&mut fields);
-        let room = field_bytes(max_chars).checked_sub(fields.len())?;
-        // Where each history would end, without reasons.
-        let mut plain = Writer::new(self.base, 0);
-        let mut ends = vec![0];
-        for (offset, history) in &self.histories {
-            plain.push(*offset, NO_KEY, history);
-            if plain.bytes.len() + SECTION_HEADER_BYTES > room {
-                break;
-            }
-            ends.push(plain.bytes.len() + SECTION_HEADER_BYTES);
-        }
-        let (histories, overflow, spare) = ends.iter().enumerate().rev().find_map(|(histories, &end)| {
-            let overflow = self.histories[histories..].iter().filter_map(Overflow::of).reduce(Overflow::widen);
-            let spare = room.checked_sub(end + self.write_overflow(overflow).len())?;
-            Some((histories, overflow, spare))
-        })?;
-        let has_all_reasons = self.write_histories(histories, spare, &mut fields);
-        fields.extend(self.write_overflow(overflow));
-        let is_whole = has_all_reasons && histories == self.histories.len();
-        Some(Encoded { format: Format::Two, base: self.base, fields, is_bare: false, overflow, is_whole })
-    }
-
-    fn write_redrives(&self, bytes: &mut Vec<u8>) {
+    pub(super) fn write_redrives(&self, bytes: &mut Vec<u8>) {
         if let Some(redrives) = &self.redrives {
             write_section(REDRIVES, &[&redrives.write()], bytes);
         }
     }
 
     /// Returns whether every reason had room.
-    fn write_histories(&self, histories: usize, reason_bytes: usize, bytes: &mut Vec<u8>) -> bool {
+    pub(super) fn write_histories(&self, reason_bytes: usize, bytes: &mut Vec<u8>) -> bool {
         let mut notes = Writer::new(self.base, reason_bytes);
-        for (offset, history) in &self.histories[..histories] {
+        for (offset, history) in &self.histories {
             notes.push(*offset, NO_KEY, history);
         }
-        if histories > 0 {
+        if !self.histories.is_empty() {
             write_section(HISTORIES, &[&notes.bytes], bytes);
         }
         notes.has_all_reasons
     }
 
     /// The section for what was cut now and by earlier owners. It is empty if nothing was.
-    fn write_overflow(&self, cut: Option<Overflow>) -> Vec<u8> {
+    pub(super) fn write_overflow(&self, cut: Option<Overflow>) -> Vec<u8> {
         let (mut content, mut section) = (Vec::new(), Vec::new());
         if let Some(overflow) = cut.into_iter().chain(self.overflow).reduce(Overflow::widen) {
             encode_varint((overflow.to - self.base) as u64, &mut content);
@@ -111,7 +81,7 @@ impl Progress {
         }
         let mut bytes = [vec![SNAPSHOT_VERSION], self.write_set()].concat();
         self.write_redrives(&mut bytes);
-        self.write_histories(self.histories.len(), usize::MAX, &mut bytes);
+        self.write_histories(usize::MAX, &mut bytes);
         bytes.extend(self.write_overflow(None));
         bytes.reserve_exact(notes.bytes.len() + 16);
         write_section(KEYED_RECORDS, &[&[ordering_code(ordering)], &notes.bytes], &mut bytes);
@@ -164,12 +134,7 @@ impl Progress {
         mut keyed: impl FnMut(u8, i64, u64, History) -> Option<()>,
     ) -> Option<()> {
         while !rest.is_empty() {
-            let tag: u64 = number(&mut rest)?;
-            if tag == PADDING {
-                break;
-            }
-            let length: usize = number(&mut rest)?;
-            let mut content = rest.split_off(..length)?;
+            let (tag, mut content) = next_section(&mut rest)?;
             match tag {
                 HISTORIES => notes::read(self.base, content, |offset, _, history| {
                     let least = self.histories.last().map_or(self.base, |(last, _)| last + 1);
@@ -185,6 +150,7 @@ impl Progress {
                     notes::read(self.base, content, |offset, key, history| keyed(code, offset, key, history))?;
                 }
                 REDRIVES => self.redrives = Some(StoredRedrives::read(content)?),
+                RUNS => self.read_runs(content)?,
                 _ => {}
             }
         }
@@ -192,7 +158,12 @@ impl Progress {
     }
 }
 
-fn write_section(tag: u64, parts: &[&[u8]], bytes: &mut Vec<u8>) {
+pub(super) fn next_section<'a>(rest: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
+    let (tag, length): (u64, usize) = (number(rest)?, number(rest)?);
+    Some((tag, rest.split_off(..length)?))
+}
+
+pub(super) fn write_section(tag: u64, parts: &[&[u8]], bytes: &mut Vec<u8>) {
     encode_varint(tag, bytes);
     encode_varint(parts.iter().map(|part| part.len() as u64).sum(), bytes);
     for part in parts {

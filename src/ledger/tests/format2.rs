@@ -4,7 +4,7 @@ use super::checkpoint::any_progress;
 use super::gateway::*;
 use super::*;
 use crate::config::Ordering;
-use crate::ledger::checkpoint::{History, Overflow, Progress};
+use crate::ledger::checkpoint::{Format, History, Overflow, Progress};
 use crate::ledger::slot::{Failures, Wait};
 
 fn example() -> Progress {
@@ -33,14 +33,21 @@ fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
 #[test]
 fn the_stored_format_does_not_change() {
     use base64::Engine;
-    let fields = [
-        &[100, 10, 0, 0b1001, 0][..],
+    // The set, two failures, and their end at 110 + 2^41.
+    let format1 = [100, 10, 0, 0b1001, 0, 0, 2, 1, 2, 1, 1, 0x86, 0x80, 0x80, 0x80, 0x80, 0x40, 0, 0];
+    let content = [
+        &crc32fast::hash(&format1).to_be_bytes()[..],
         &[1, 20, 0x1e, 0, 2, 1, 0x80, 0xc0, 0xe2, 0x85, 0xe3, 0x68, 0, 2, b'n', b'o', 0x0e, 6, 1, 1, 1, 0],
         &[2, 6, 12, 0x80, 0xa4, 0xa7, 0xda, 6],
-    ];
-    let text = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(seal(fields.concat()));
+    ]
+    .concat();
+    let trailer = [&[34], &content[..], &crc32fast::hash(&content).to_be_bytes()].concat();
+    let bits = Vec::from_iter(trailer.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1)));
+    let narrow = bits.chunks(7).map(|bits| bits.iter().rfold(0, |byte, bit| byte << 1 | bit));
+    let text =
+        base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(seal(format1.into_iter().chain(narrow).collect()));
     let checkpoint = example().format2(MAX_METADATA_CHARS).unwrap().seal(&at(0));
-    assert_eq!(checkpoint.metadata, format!("postern2:{text}"));
+    assert_eq!(checkpoint.metadata, format!("postern1:{text}"));
     assert_eq!(Progress::decode(&at(0), &checkpoint).unwrap().0, example());
 
     let key = order_key_of(&Payload::new(Some(b"123456789"), None, &[], None), Ordering::Key).unwrap();
@@ -73,6 +80,10 @@ fn whatever_has_no_room_every_ack_is_kept_and_nothing_is_due_earlier() {
         for (index, (offset, history)) in written.histories.iter().enumerate() {
             let overflow = read.overflow.filter(|it| *offset < it.to).map(|it| it.until_ms);
             assert!(read.histories.get(index).map_or(overflow, |(_, it)| it.due_ms) >= history.due_ms, "seed {seed}");
+            if let Some((other, it)) = read.histories.get(index) {
+                assert_eq!((other, it.failures), (offset, history.failures), "seed {seed}");
+                assert!(it.due_ms <= history.due_ms.map(|due_ms| due_ms + 60_000), "seed {seed}");
+            }
         }
         (cut, whole) = (cut + usize::from(read.overflow.is_some()), whole + usize::from(is_whole));
     }
@@ -116,8 +127,9 @@ fn a_due_time_and_a_reason_pass_to_the_next_owner_in_the_least_form_that_holds_t
         let (retry, ack) = (delivered[2..].iter().map(retry).collect(), vec![delivered[1].receipt]);
         gateway.rig.settle(Settlement { retry, ack, ..Settlement::default() });
         gateway.store();
-        let (metadata, snapshot) = (&gateway.stored.0.metadata, &gateway.stored.1);
-        let form = [metadata.starts_with("postern1:"), metadata.starts_with("postern2:"), snapshot.is_some()];
+        let snapshot = &gateway.stored.1;
+        let format = Progress::decode(&at(0), &gateway.stored.0).unwrap().1;
+        let form = [format == Format::One && snapshot.is_none(), format == Format::Two, snapshot.is_some()];
         assert!(form[storage as usize] && gateway.rig.ledger.wants_storage() == storage);
 
         gateway.pass(HOUR - Duration::from_secs(5));
@@ -128,18 +140,6 @@ fn a_due_time_and_a_reason_pass_to_the_next_owner_in_the_least_form_that_holds_t
         gateway.pass(Duration::from_secs(5));
         assert_eq!(gateway.work(|_| true).len(), records as usize);
     }
-}
-
-#[test]
-fn under_format_1_the_next_owner_waits_out_the_whole_step() {
-    let mut gateway = Gateway::with_storage(hourly(), 1 << 20, Storage::Format1, [record(0, 1)]);
-    gateway.work(|_| false);
-    gateway.restart();
-    assert!(gateway.stored.0.metadata.starts_with("postern1:"));
-    gateway.pass(HOUR - Duration::from_secs(5));
-    assert_eq!(gateway.work(|_| true), [0; 0]);
-    gateway.pass(Duration::from_secs(5));
-    assert_eq!(gateway.work(|_| true), [0]);
 }
 
 #[test]
@@ -157,12 +157,13 @@ fn under_format_1_a_delay_beyond_the_backoff_is_not_cut_short() {
     assert_eq!(gateway.receive(1)[0].attempt, 2);
 }
 
-/// Its records are all put off for an hour, and then one more is written.
-fn put_off(records: u32, storage: Storage) -> Gateway {
+/// Its records are all put off, for an hour and up to `spread` more, and then one more is written.
+fn put_off(records: u32, spread: Duration, storage: Storage) -> Gateway {
     let mut gateway =
         Gateway::with_storage(GroupConfig::default(), 4 << 20, storage, (0..records).map(|it| record(it, 1)));
-    let delivered = (0..3).flat_map(|_| gateway.receive(500));
-    let release = delivered.map(|it| Release { receipt: it.receipt, delay: HOUR }).collect();
+    let (delivered, mut rng) = ((0..3).flat_map(|_| gateway.receive(500)), Rng::with_seed(1));
+    let release =
+        delivered.map(|it| Release { receipt: it.receipt, delay: HOUR + spread.mul_f64(rng.f64()) }).collect();
     gateway.rig.settle(Settlement { release, ..Settlement::default() });
     gateway.store();
     gateway.log.push(Some(record(records, 1)));
@@ -171,14 +172,14 @@ fn put_off(records: u32, storage: Storage) -> Gateway {
 
 #[test]
 fn under_format_1_a_long_delay_stops_no_other_key() {
-    let mut gateway = put_off(1, Storage::Format1);
+    let mut gateway = put_off(1, Duration::ZERO, Storage::Format1);
     assert_eq!(gateway.work(|_| true), [1]);
     assert!(gateway.rig.ledger.stuck(9, gateway.rig.now).is_empty());
 }
 
 #[test]
 fn long_delays_that_have_no_room_are_stuck_and_stop_intake_until_they_can_be_stored() {
-    let mut gateway = put_off(1_500, Storage::Metadata);
+    let mut gateway = put_off(1_500, HOUR, Storage::Metadata);
     assert_eq!((gateway.work(|_| true).len(), gateway.status().state), (0, PartitionState::CheckpointFull));
     let (ledger, now) = (&mut gateway.rig.ledger, gateway.rig.now);
     assert_eq!((ledger.stuck(9, now).len(), ledger.wants_storage()), (9, Storage::StateTopic));
@@ -187,6 +188,42 @@ fn long_delays_that_have_no_room_are_stuck_and_stop_intake_until_they_can_be_sto
     gateway.store();
     assert_eq!((gateway.work(|_| true), gateway.rig.ledger.stuck(9, now).len()), (vec![1_500], 0));
     assert!(!gateway.rig.ledger.is_confined());
+}
+
+#[test]
+fn without_a_state_topic_thousands_of_long_waits_stop_no_other_key_and_none_ends_early() {
+    const WAITS: i64 = 2_800;
+    let log = (0..WAITS as u32 * 10).map(|key| record(key, 1));
+    let mut gateway = Gateway::with_storage(hourly(), 4 << 20, Storage::Metadata, log);
+    let mut failed_at = Vec::new();
+    while let records = gateway.receive(500)
+        && !records.is_empty()
+    {
+        let (bad, good): (Vec<_>, Vec<_>) = records.iter().partition(|it| it.record.offset % 10 == 0);
+        failed_at.extend(bad.iter().map(|_| gateway.age()));
+        let (retry, ack) = (bad.iter().map(|it| retry(it.receipt)), good.iter().map(|it| it.receipt));
+        gateway.rig.settle(Settlement { retry: retry.collect(), ack: ack.collect(), ..Settlement::default() });
+        gateway.pass(Duration::from_secs(3));
+        gateway.store();
+    }
+    assert_eq!((failed_at.len() as i64, gateway.rig.ledger.is_confined()), (WAITS, false));
+    for _ in 0..3 {
+        gateway.restart();
+        assert!(gateway.receive(1).is_empty());
+        gateway.rig.ledger.handle_doubt();
+    }
+    gateway.pass(HOUR - gateway.age() - Duration::from_secs(1));
+    let mut delivered = 0;
+    while gateway.age() < HOUR * 2 {
+        for it in gateway.receive(500) {
+            let waited = gateway.age() - failed_at[it.record.offset as usize / 10];
+            assert!((HOUR..HOUR + Duration::from_secs(65)).contains(&waited) && it.attempt == 2, "{waited:?}");
+            gateway.rig.ack(it.receipt);
+            delivered += 1;
+        }
+        gateway.pass(Duration::from_secs(1));
+    }
+    assert_eq!(delivered, WAITS);
 }
 
 #[test]

@@ -1,4 +1,5 @@
 use super::*;
+use crate::ledger::checkpoint::Progress;
 
 const CURSOR: RedriveCursor = RedriveCursor { topic_id: 9, offset: 21 };
 
@@ -73,7 +74,7 @@ fn the_checkpoint_lists_letters_until_they_are_settled_and_reported() {
     let batch = next.lease(2).unwrap();
     assert_eq!((offsets(&batch), batch.records[0].attempt), (vec![4], 2));
     next.ack(batch.receipt);
-    assert!(next.commit().unwrap().metadata.starts_with("postern2:"));
+    assert!(Progress::decode(&at(0), &next.commit().unwrap()).unwrap().0.redrives.is_some());
     assert_eq!(next.settled_to(), [21]);
     next.ledger.handle_redrives_reported(assignment, CURSOR);
     assert_eq!((next.commit(), next.ledger.wants_storage()), (Some(100.into()), Storage::Format1));
@@ -87,14 +88,7 @@ fn letters_that_outgrow_the_metadata_go_into_a_snapshot() {
     rig.read_letters();
     let saved = rig.ledger.poll_commit(rig.now + Duration::from_secs(1)).unwrap().partitions.remove(0);
     let snapshot = saved.snapshot.unwrap();
-    let progress = super::super::checkpoint::Progress::read_snapshot(
-        &at(0),
-        100,
-        &snapshot,
-        crate::config::Ordering::Key,
-        |_, _, _| {},
-    )
-    .unwrap();
+    let progress = Progress::read_snapshot(&at(0), 100, &snapshot, crate::config::Ordering::Key, |_, _, _| {}).unwrap();
     assert_eq!((saved.checkpoint.offset, progress.high), (100, 100));
     assert!(progress.redrives.unwrap().pending[2..].iter().map(|(redrive, _)| redrive).eq(&many));
 }

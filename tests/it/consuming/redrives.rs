@@ -70,7 +70,7 @@ async fn it_waits_for_the_lease_of_its_key_goes_before_those_that_wait_and_passe
     dead.produce([letter(&scene, 0, "no").with_header("id", "1")]).await;
     assert_eq!(redrive(&scene.group).await, 1);
     eventually("it to be in hand", async || {
-        scene.topic.commits(&scene.group.name).await[0].as_ref().unwrap().metadata.starts_with("postern2:")
+        scene.topic.commits(&scene.group.name).await[0].as_ref().unwrap().has(Section::Redrives)
     })
     .await;
     assert_eq!(scene.group.describe().await["backlog"], 3);

@@ -37,11 +37,11 @@ pub async fn troubled(group: &Group, parts: &[&str]) {
     .await
 }
 
-/// Waits until the metadata of that partition's commit has this prefix, and returns it.
-async fn stored_as(scene: &Scene, partition: i64, prefix: &str) -> String {
-    eventually(&format!("a commit with {prefix}"), async || {
+/// Waits until that partition's commit has this section, and returns it.
+async fn stored_with(scene: &Scene, partition: i64, section: Section) -> Commit {
+    eventually(&format!("a commit with {section:?}"), async || {
         let commit = scene.topic.commits(&scene.group.name).await.remove(partition as usize);
-        commit.clone().map(|it| it.metadata).filter(|it| it.starts_with(prefix)).ok_or(commit)
+        commit.clone().filter(|it| it.has(section)).ok_or(commit)
     })
     .await
 }
@@ -55,7 +55,7 @@ async fn spilled() -> (Scene, Topic) {
     let scene = Scene::new(1, "").await;
     scene.topic.produce(dealt(0..RECORDS, 1)).await;
     scene.group.settle(json!({"ack": fail_half(&scene.group, RECORDS).await})).await;
-    stored_as(&scene, 0, "postern2s:").await;
+    stored_with(&scene, 0, Section::Pointer).await;
     let state = state_topic(&scene);
     (scene, state)
 }
@@ -120,7 +120,7 @@ async fn a_partition_with_transactions_stops_without_its_snapshot_until_it_is_so
     let ack = fail_half(&scene.group, RECORDS).await;
     let writes = json!([{"topic": results, "records": [{"value": 1}]}]);
     scene.gateway.post("/v1/transactions", json!({"writes": writes, "group": scene.group.name, "ack": ack})).await.ok();
-    stored_as(&scene, 0, "postern2s:").await;
+    stored_with(&scene, 0, Section::Pointer).await;
     scene.group.call("leave", json!({})).await;
     let state = state_topic(&scene);
     state.recreate(1).await;

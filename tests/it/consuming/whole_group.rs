@@ -162,7 +162,7 @@ async fn a_seek_moves_every_owner_and_answers_once_that_is_committed() {
         }
         assert!(team.second.logged("applying a group command").await.contains("anonymous on "));
         eventually("the marks to go", async || {
-            scene.topic.commits(&scene.group.name).await.iter().flatten().all(|it| !it.metadata.contains("@c."))
+            scene.topic.commits(&scene.group.name).await.iter().flatten().all(|it| !it.has(Section::Marks))
         })
         .await;
         for (seek, reason) in [

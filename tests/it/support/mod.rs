@@ -14,6 +14,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod certificates;
+mod checkpoint;
 mod client;
 mod cluster;
 mod gateway;
@@ -32,6 +33,7 @@ mod topic;
 mod wait;
 
 pub use certificates::{Authority, Identity};
+pub use checkpoint::Section;
 pub use client::{Client, Response};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use gateway::{Gateway, GatewayBuilder, postern};

@@ -3,7 +3,6 @@
 use super::*;
 use crate::consume::state_topic::{Pointer, Snapshot, StateRequest};
 use crate::ledger::Retry;
-use crate::record::Checkpoint;
 
 fn state(response: StateResponse) -> Event {
     Event::Response(Response::State(response))
@@ -79,7 +78,7 @@ fn an_unreachable_snapshot_is_waited_for_and_one_that_is_gone_repeats_work_unles
     {
         let (mut rig, pointer) = (Rig::assigned(commit), Pointer { no_repeats, ..Pointer::default() });
         let Event::Response(Response::Starts(mut starts)) = start(7) else { unreachable!() };
-        starts[0].as_mut().unwrap().checkpoint = Checkpoint { metadata: pointer.encode(&at(), 7), ..7.into() };
+        pointer.put_on(&at(), &mut starts[0].as_mut().unwrap().checkpoint);
         let reads = |actions: &[Action]| asks(actions, |it| matches!(it, StateRequest::Read(..)));
         assert!(reads(&rig.turn(Event::Response(Response::Starts(starts)))));
         let denied = Error::new(Reason::KafkaDenied, "no ACL");

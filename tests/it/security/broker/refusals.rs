@@ -134,18 +134,18 @@ async fn no_state_topic(site: &Site) {
     let group = Group { client: gateway.client(), name: name.into(), api: Api::Rest };
     group.settle(json!({"ack": fail_half(&group, RECORDS).await})).await;
     troubled(&group, &said).await;
-    let stored_as = async |prefixes: &[&str]| {
+    let has_snapshot = async || {
         let commit = topic.commits(name).await.remove(0);
-        commit.is_some_and(|commit| prefixes.iter().any(|prefix| commit.metadata.starts_with(prefix)))
+        commit.filter(Commit::has_acks).map(|commit| commit.has(Section::Pointer))
     };
-    eventually("a commit within its metadata", async || stored_as(&["postern1:", "postern2:"]).await).await;
+    eventually("a commit within its metadata", async || has_snapshot().await == Some(false)).await;
 
     let refusal = gateway.post(&format!("/v1/groups/{name}/pause"), json!({"scope": "group"})).await;
     assert_says(refusal.problem(403, "KAFKA_DENIED").to_string(), &said);
 
     let grant = "--add --allow-principal User:plain --operation Create --operation Read --operation Write --topic";
     site.cluster.java().tool("AclCommand", &grant.split(' ').chain([said[0]]).collect::<Vec<_>>()).await;
-    eventually("a snapshot", async || stored_as(&["postern2s:"]).await).await;
+    eventually("a snapshot", async || has_snapshot().await == Some(true)).await;
     eventually("the trouble to end", async || group.describe().await["trouble"].is_null()).await;
 }
 
