@@ -41,7 +41,7 @@ pub struct GatewayBuilder {
 }
 
 impl GatewayBuilder {
-    /// A program that embeds Postern, in place of the built binary.
+    /// Another release, or a program that embeds Postern, in place of the built binary.
     pub fn binary(mut self, path: PathBuf) -> Self {
         self.binary = Some(path);
         self
@@ -225,6 +225,12 @@ impl Gateway {
         self.earlier.push(std::mem::replace(&mut self.process, next));
         self.client.move_to(listening(&self.process).await);
         self.ready().await;
+    }
+
+    /// The same with another program, or with the built binary again.
+    pub async fn restart_as(&mut self, binary: Option<PathBuf>) {
+        self.builder.binary = binary;
+        self.restart().await;
     }
 }
 
