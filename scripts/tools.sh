@@ -41,8 +41,15 @@ need_build_tools() {
   need_system perl perl
 }
 
-# For builds with the `quick` profile. OpenSSL and librdkafka ignore a profile, and would be optimised.
-unoptimised_c() { export CFLAGS="${CFLAGS:-} -O0 -g0"; }
+# For builds with the `quick` profile, which OpenSSL and librdkafka ignore. OpenSSL is over a quarter of such a build.
+quick_c_libraries() {
+  export CFLAGS="${CFLAGS:-} -O0 -g0"
+  if pkg-config --atleast-version 3 openssl 2>/dev/null; then
+    export OPENSSL_NO_VENDOR=1
+  else
+    echo "pkg-config finds no OpenSSL 3, so one is compiled. Installing libssl-dev and pkg-config would save that." >&2
+  fi
+}
 
 need_kafka() {
   need_system java default-jdk-headless
