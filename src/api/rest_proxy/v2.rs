@@ -20,13 +20,22 @@ use crate::produce::{Failure, Verdict, Written};
 use crate::record::{Record, TopicName};
 use crate::schema::{Kind, Part, SchemaSelector};
 
-const FORMATS: [(&str, Format); 6] = [
+/// All but the first six are those that the proxy took before its version 6, where one that names no format is binary.
+const FORMATS: [(&str, Format); 14] = [
     ("application/vnd.kafka.json.v2+json", Format::Plain(Encoding::Json)),
     ("application/vnd.kafka.binary.v2+json", Format::Plain(Encoding::Base64)),
     ("application/vnd.kafka.text.v2+json", Format::Plain(Encoding::Text)),
     ("application/vnd.kafka.avro.v2+json", Format::Schema(Kind::Avro)),
     ("application/vnd.kafka.protobuf.v2+json", Format::Schema(Kind::Protobuf)),
     ("application/vnd.kafka.jsonschema.v2+json", Format::Schema(Kind::Json)),
+    ("application/vnd.kafka.json.v1+json", Format::Plain(Encoding::Json)),
+    ("application/vnd.kafka.avro.v1+json", Format::Schema(Kind::Avro)),
+    ("application/vnd.kafka.binary.v1+json", Format::Plain(Encoding::Base64)),
+    ("application/vnd.kafka.v2+json", Format::Plain(Encoding::Base64)),
+    ("application/vnd.kafka.v1+json", Format::Plain(Encoding::Base64)),
+    ("application/vnd.kafka+json", Format::Plain(Encoding::Base64)),
+    ("application/json", Format::Plain(Encoding::Base64)),
+    ("application/octet-stream", Format::Plain(Encoding::Base64)),
 ];
 
 pub async fn to_topic(call: Call) -> Result<Response, Fault> {
@@ -150,11 +159,12 @@ fn result<'w>(json: &'w mut Writer, result: &Result<Written, Failure>) -> &'w mu
             json.raw(r#"{"partition":"#).number(written.partition);
             json.raw(r#","offset":"#).number(written.offset.unwrap_or(-1)).raw(r#","error_code":null,"error":null}"#)
         }
-        Err(Failure { error, outcome }) => {
+        Err(failure @ Failure { error, outcome }) => {
             let code = match error.reason {
                 Reason::KafkaAuthentication => 40101,
                 Reason::KafkaDenied => 40301,
-                reason if reason.retriable() => 50003,
+                // The proxy says so of a timeout too, and a client that then resends may write the record twice.
+                _ if failure.is_retriable() => 50003,
                 _ => 50002,
             };
             json.raw(r#"{"partition":null,"offset":null,"error_code":"#).number(code);

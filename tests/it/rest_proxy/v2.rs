@@ -136,3 +136,40 @@ async fn a_retry_with_an_idempotency_key_writes_once() {
     }
     assert_eq!(topic.end_offsets().await, [1]);
 }
+
+#[tokio::test]
+async fn a_record_that_may_have_been_written_is_not_called_retriable() {
+    let (topic, proxy) = (Kafka::shared().topic(1).await, Proxy::kafka(Kafka::shared().brokers()));
+    let gateway = Gateway::builder().brokers(proxy.address()).config("producer.delivery_timeout = '2s'").start().await;
+    proxy.on_reply(|reply| if reply.api == ApiKey::PRODUCE { Verdict::Drop } else { Verdict::Pass });
+    // On a slow machine, the time can run out before the record is sent.
+    let doubtful = async || {
+        let response = post_v2(&gateway, &format!("/topics/{topic}"), "json", r#"{"records":[{"value":1}]}"#).await;
+        let result = response.json["offsets"][0].clone();
+        result["error"].as_str()?.contains("may have been written").then_some(result)
+    };
+    assert_eq!(eventually("a record in doubt", doubtful).await["error_code"], 50002);
+}
+
+#[tokio::test]
+async fn the_content_types_of_v1_are_taken_and_one_without_a_format_is_binary() {
+    let (topic, gateway) = (Kafka::shared().topic(1).await, Gateway::start("").await);
+    let post = async |media_type| {
+        let headers = [("content-type", media_type)];
+        gateway.post_with(&format!("/topics/{topic}"), &headers, r#"{"records":[{"value":"aGk="}]}"#).await
+    };
+    for media_type in [
+        "application/vnd.kafka.json.v1+json",
+        "application/vnd.kafka.binary.v1+json",
+        "application/vnd.kafka.v1+json",
+        "application/vnd.kafka.v2+json",
+        "application/vnd.kafka+json",
+        "application/json; charset=utf-8",
+        "application/octet-stream",
+    ] {
+        post(media_type).await.ok();
+    }
+    fault(&post("text/plain").await, 415);
+    let stored = topic.read().await;
+    assert_eq!(Vec::from_iter(stored.iter().map(Record::text)), [r#""aGk=""#, "hi", "hi", "hi", "hi", "hi", "hi"]);
+}
