@@ -5,6 +5,7 @@
 #   need_unpacked COMMAND PACKAGE  one program out of a Debian package that would start a service if it were installed
 #   need_conda COMMAND PACKAGE     from conda-forge, into the user's cache
 #   need_python REQUIREMENT...     from PyPI, into a virtual environment in the user's cache
+#   need_node PACKAGE@VERSION      from npm, into node/node_modules in the user's cache
 #
 # What is present is left alone. What cannot be installed is named, all at once.
 
@@ -14,6 +15,7 @@ system_packages=()
 unpacked_packages=()
 conda_packages=()
 python_packages=()
+node_packages=()
 
 have() { command -v "$1" >/dev/null || compgen -G "$1" >/dev/null; }
 
@@ -31,6 +33,11 @@ need_python() {
   if ((${#python_packages[@]})) && ! python3 -c 'import ensurepip' 2>/dev/null; then
     system_packages+=(python3-venv)
   fi
+}
+
+need_node() {
+  need_system node nodejs
+  grep -qsxF "$1" "$cache/node/installed" || { need_system npm npm && node_packages+=("$1"); }
 }
 
 # librdkafka and OpenSSL are compiled into the binary.
@@ -87,6 +94,11 @@ install_python_packages() {
   "$cache/venv/bin/pip" install --quiet "$@" && printf '%s\n' "$@" >>"$cache/venv/installed"
 }
 
+install_node_packages() {
+  npm install --prefix "$cache/node" --save-exact --ignore-scripts --no-audit --no-fund --loglevel error "$@" &&
+    printf '%s\n' "$@" >>"$cache/node/installed"
+}
+
 install_tools() {
   local missing=() entry
   have cargo || missing+=("Rust, from https://rustup.rs")
@@ -101,6 +113,9 @@ install_tools() {
   done
   if ((${#python_packages[@]})); then
     install_python_packages "${python_packages[@]}" >&2 || missing+=("Python packages: ${python_packages[*]}")
+  fi
+  if ((${#node_packages[@]})); then
+    install_node_packages "${node_packages[@]}" >&2 || missing+=("npm packages: ${node_packages[*]}")
   fi
   if ((${#missing[@]})); then
     printf 'Install these, then run this again:\n' >&2

@@ -72,4 +72,5 @@ pub fn may_ack(path: &str) -> bool {
     let action = path.strip_prefix("/v1/groups/").and_then(|rest| rest.split_once('/')).map(|(_group, action)| action);
     matches!(action, Some("settle" | "receive"))
         || matches!(path.strip_prefix("/postern.v1.ConsumerService/"), Some("Settle" | "Receive"))
+        || path.starts_with("/consumers/") && path.trim_end_matches('/').ends_with("/offsets")
 }

@@ -5,6 +5,7 @@ pub mod admission;
 mod consuming;
 mod describing;
 mod idempotency;
+pub mod instances;
 mod letters;
 mod overview;
 mod producing;
@@ -36,6 +37,7 @@ pub struct Gateway {
     topics: Arc<Topics>,
     producer: Arc<Producer>,
     consumers: Consumers,
+    instances: instances::Instances,
     keys: Arc<idempotency::Table>,
     memory: Memory,
     callers: Arc<admission::Callers>,
@@ -56,6 +58,7 @@ impl Gateway {
         let (ttl, key_bytes) = (config.producer.idempotency_ttl, config.producer.idempotency_memory);
         let keys = idempotency::Table::start(ttl, key_bytes, &memory.process);
         let callers = admission::Callers::new(&config, &memory.process);
+        let instances = instances::Instances::new(&config.limits, &memory.process);
         let waiting_calls = Arc::new(Semaphore::new(config.limits.waiting_calls));
         Ok(Arc::new(Self {
             config,
@@ -63,6 +66,7 @@ impl Gateway {
             topics,
             producer,
             consumers,
+            instances,
             keys,
             memory,
             callers,

@@ -5,6 +5,7 @@
 mod avro;
 mod codec;
 mod decoder;
+mod embedded;
 mod encoder;
 mod frame;
 mod json;
@@ -22,6 +23,7 @@ mod testing;
 use std::sync::Arc;
 
 pub use self::decoder::Decoder;
+pub use self::embedded::Embedded;
 pub use self::encoder::Encoder;
 use self::missing::Missing;
 use self::registry::Registry;

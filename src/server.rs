@@ -7,6 +7,7 @@ mod listener;
 mod metrics;
 mod middleware;
 mod protocols;
+mod resets;
 mod stop;
 
 use std::io;

@@ -1,6 +1,7 @@
 //! The API for clients of Confluent's REST Proxy and of Strimzi Bridge, on the REST port.
 
 mod coerce;
+mod consumer;
 mod decode;
 mod fault;
 mod key;
@@ -37,12 +38,12 @@ pub fn routes() -> Router<Arc<Apis>> {
         ("/v3/clusters/{cluster}/topics/{topic}/records:batch", post(v3::batch)),
     ];
     let mut router = Router::new();
-    for (path, methods) in served {
+    for (path, methods) in served.into_iter().chain(consumer::routes()) {
         // The proxy's router matches a path with a slash at its end too.
         router = router.route(&format!("{path}/"), methods.clone()).route(path, methods);
     }
     router
-        .route("/consumers/{*instance}", any(no_instances))
+        .route("/consumers/{group}/{*rest}", any(no_path))
         .route("/topics/{topic}/{*rest}", any(no_path))
         .route("/v3/{*rest}", any(no_path))
         .method_not_allowed_fallback(async |method: Method| refuse(wrong_method(method).await))
@@ -59,11 +60,4 @@ pub fn refuse(error: Error) -> Response {
 
 async fn no_path() -> Fault {
     Error::new(Reason::NotFound, "no such path; docs/migrating.md lists the REST Proxy calls that are served").into()
-}
-
-/// Not a 404, at which clients create their instance again, for ever.
-async fn no_instances() -> Fault {
-    let detail = "Postern has no consumer instances: POST /v1/groups/{group}/receive returns records, \
-                  and /v1/groups/{group}/settle acks them; docs/migrating.md maps each call";
-    Fault::coded(410, Error::new(Reason::Unsupported, detail))
 }

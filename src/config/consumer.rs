@@ -90,24 +90,43 @@ impl Default for Push {
 /// A regular expression that must match a whole topic name, as Java's consumer has it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct TopicPattern(regex::Regex);
+pub struct TopicPattern(regex::bytes::Regex);
+
+impl PartialEq for TopicPattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
 
 impl TryFrom<String> for TopicPattern {
     type Error = regex::Error;
 
     fn try_from(pattern: String) -> Result<Self, regex::Error> {
         regex::Regex::new(&pattern)?;
-        regex::Regex::new(&format!("^(?:{pattern})$")).map(Self)
+        regex::bytes::Regex::new(&format!("^(?:{pattern})$")).map(Self)
     }
 }
 
 impl TopicPattern {
+    /// The most that a caller's pattern holds: its automaton in each direction, and their cache.
+    pub const BOUNDED_BYTES: usize = 96 << 10;
+
+    /// For a caller's pattern. Topic names are ASCII, and without Unicode a class such as `\w` is small.
+    pub fn bounded(pattern: &str) -> Result<Self, regex::Error> {
+        let build = |pattern: &str| {
+            let (mut builder, limit) = (regex::bytes::RegexBuilder::new(pattern), Self::BOUNDED_BYTES / 3);
+            builder.unicode(false).size_limit(limit).dfa_size_limit(limit).build()
+        };
+        build(pattern)?;
+        build(&format!("^(?:{pattern})$")).map(Self)
+    }
+
     pub fn as_str(&self) -> &str {
         self.0.as_str()
     }
 
     pub fn matches(&self, topic: &TopicName) -> bool {
-        self.0.is_match(topic.as_str())
+        self.0.is_match(topic.as_str().as_bytes())
     }
 }
 

@@ -102,6 +102,11 @@ pub struct Limits {
     pub waiting_calls: usize,
     pub groups: usize,
     pub topics: usize,
+    /// The most consumer instances of REST Proxy clients.
+    pub consumer_instances: usize,
+    /// How long an instance lasts without a call, and so how long it may hold the records of a poll.
+    #[serde(deserialize_with = "units::duration")]
+    pub consumer_instance_timeout: std::time::Duration,
 }
 
 impl Default for Limits {
@@ -115,6 +120,8 @@ impl Default for Limits {
             waiting_calls: 4096,
             groups: 128,
             topics: 1_000,
+            consumer_instances: 256,
+            consumer_instance_timeout: std::time::Duration::from_secs(300),
         }
     }
 }
@@ -148,7 +155,11 @@ impl Config {
         refuse(self.memory_budget < 1 << 20, "memory_budget must be at least 1MiB");
         refuse(self.threads.is_some_and(|threads| !(1..=256).contains(&threads)), "threads must be between 1 and 256");
         let limits = &self.limits;
-        for (key, wait) in [("shutdown_timeout", self.shutdown_timeout), ("limits.body_timeout", limits.body_timeout)] {
+        for (key, wait) in [
+            ("shutdown_timeout", self.shutdown_timeout),
+            ("limits.body_timeout", limits.body_timeout),
+            ("limits.consumer_instance_timeout", limits.consumer_instance_timeout),
+        ] {
             refuse(wait.is_zero() || wait > LONGEST_WAIT, &format!("{key} must be between 1ms and 24h"));
         }
         refuse(
@@ -162,6 +173,7 @@ impl Config {
             ("waiting_calls", limits.waiting_calls),
             ("groups", limits.groups),
             ("topics", limits.topics),
+            ("consumer_instances", limits.consumer_instances),
         ] {
             refuse(!(1..=10_000_000).contains(&count), &format!("limits.{key} must be between 1 and 10000000"));
         }

@@ -33,6 +33,12 @@ pub struct Receive {
     /// `None` is 5 s.
     pub wait: Option<Duration>,
     pub ack: Vec<Receipt>,
+    /// In place of the group's `start`, if this call makes the gateway join.
+    pub start: Option<Position>,
+    /// In place of the group's lease.
+    pub lease: Option<Duration>,
+    /// A batch that is still held, whose records join the new one's lease.
+    pub continues: Option<Receipt>,
     /// The bytes as stored, whatever serializer the topic has.
     pub raw: bool,
 }
@@ -190,6 +196,7 @@ impl BatchSize {
             max_per_key: count("max_per_key", self.max_per_key, records, records, "limits.request_records")?,
             lease,
             window: None,
+            continues: None,
         })
     }
 }
@@ -197,7 +204,8 @@ impl BatchSize {
 impl Receive {
     pub(super) fn lease_request(&self, config: &GroupConfig, limits: &Limits) -> Result<(LeaseRequest, Duration)> {
         check_receipts(self.ack.len(), limits)?;
-        Ok((self.size.lease_request(config.lease, limits)?, wait(self.wait, DEFAULT_WAIT)?))
+        let request = self.size.lease_request(self.lease.unwrap_or(config.lease), limits)?;
+        Ok((LeaseRequest { continues: self.continues, ..request }, wait(self.wait, DEFAULT_WAIT)?))
     }
 }
 

@@ -17,10 +17,10 @@ use super::metrics::Metrics;
 use super::state_topic::StateTopic;
 use super::subscription::{self, Settling, Subscription};
 use super::task::{self, Mailbox, Message};
-use crate::config::GroupConfig;
+use crate::config::{GroupConfig, TopicPattern};
 use crate::error::{Error, Reason, Result};
 use crate::ledger::{Idle, Settlement, StreamId};
-use crate::record::{GroupName, TopicName};
+use crate::record::{GroupName, Position, TopicName};
 use crate::schema::Decoder;
 
 /// Says whether a receiver may have records of a group's topics. It is asked when they can no longer change.
@@ -33,6 +33,10 @@ pub struct Group {
     pub(super) state_topic: Arc<StateTopic>,
     /// Sorted. Under a pattern, the topics that matched last.
     pub(super) topics: Mutex<Vec<TopicName>>,
+    /// One that a caller chose, where the settings name no topics. It changes only as `topics` may.
+    pattern: Mutex<Option<TopicPattern>>,
+    /// In place of the settings' `start`, from the call that brought the member.
+    start: Mutex<Option<Position>>,
     pub(super) paused: AtomicBool,
     pub(super) may_have_predecessor: tokio::sync::Mutex<bool>,
     pub(super) assignment_epoch: AtomicU64,
@@ -53,6 +57,8 @@ impl Group {
             metrics,
             state_topic: Arc::new(StateTopic::new(name, &shared.topics, &shared.memory.prefetch, ignored)),
             topics: Mutex::new(topics::sorted(shared.config.group(name).topics.clone())),
+            pattern: Mutex::new(None),
+            start: Mutex::new(None),
             paused: AtomicBool::new(false),
             may_have_predecessor: true.into(),
             // From the clock, so that it also changes when the gateway restarts.
@@ -90,7 +96,7 @@ impl Group {
             self.use_topics(&request.topics).await?;
             let (reply, answer) = oneshot::channel();
             let waiter = Waiter { request: lease, deadline, stale: std::mem::take(&mut stale), reply };
-            self.start_and_send(Command::Receive { ack: std::mem::take(&mut ack), waiter }, authorize)?;
+            self.start_at(request.start, Command::Receive { ack: std::mem::take(&mut ack), waiter }, authorize)?;
             let mut pending = Pending { group: self, answer };
             let mut received = match (&mut pending.answer).await.map_err(|_| stopped())? {
                 Reply::Done(received) => received?,
@@ -188,12 +194,17 @@ impl Group {
     }
 
     pub(super) fn start_and_send(self: &Arc<Self>, command: Command, authorize: Authorize<'_>) -> Result<()> {
+        self.start_at(None, command, authorize)
+    }
+
+    fn start_at(self: &Arc<Self>, start: Option<Position>, command: Command, authorize: Authorize<'_>) -> Result<()> {
         let mut mailbox = self.mailbox.lock();
         // Callers change the topics only under this lock, and only while the group has no task.
         authorize(&self.topics.lock())?;
         let Some(message) = deliver(&mailbox, Message::Command(command)) else { return Ok(()) };
         // Checked under the lock, so that `Consumers::stop` finds every task that is ever started.
         self.shared.refuse_if_stopping()?;
+        *self.start.lock() = start;
         mailbox.insert(task::spawn(self.clone())).send(message).map_err(|_| stopped())
     }
 }

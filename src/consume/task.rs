@@ -117,14 +117,14 @@ fn unix_ms_at(moment: Instant) -> i64 {
 
 impl Task {
     fn new(group: Arc<Group>) -> Result<Self> {
-        let (shared, config, wake) = (&group.shared, group.config(), Arc::new(Notify::new()));
-        let member = Arc::new(Member::new(&shared.cluster, &group.name, config, wake.clone())?);
+        let (shared, config, wake) = (&group.shared, group.member_config(), Arc::new(Notify::new()));
+        let member = Arc::new(Member::new(&shared.cluster, &group.name, &config, wake.clone())?);
         let topics = if config.topic_pattern.is_some() { Vec::new() } else { group.topics() };
         member.subscribe(&topics)?;
         let (memory, now) = (shared.memory.for_group(), Instant::now());
         let setup = Setup {
             name: group.name.clone(),
-            config: config.clone(),
+            config,
             max_topics: shared.config.limits.topics,
             shutdown_timeout: shared.config.shutdown_timeout,
             transaction_timeout: shared.config.transactions.timeout,

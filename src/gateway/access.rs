@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::Gateway;
-use crate::config::{CallerConfig, Config};
-use crate::consume::{GroupStatus, revoked};
+use crate::config::{CallerConfig, Config, TopicPattern};
+use crate::consume::{Group, GroupStatus, revoked};
 use crate::error::{Error, Reason, Result};
 use crate::kafka::host_name;
 use crate::record::{GroupName, TopicName};
@@ -131,11 +131,21 @@ impl<'a> Permit<'a> {
         }
         self.require(|rules| rules.groups.has(group.as_str()), "groups", || format!("use group {:?}", group.as_str()))?;
         let config = self.config.group(group);
-        // Judged by what it could match, since records would flow as soon as a new topic did.
-        let covered = |rules: &CallerConfig| config.topic_pattern.as_ref().is_none_or(|it| rules.read.covers(it));
-        let action = || format!("read every topic that the topic_pattern of group {:?} can match", group.as_str());
-        self.require(covered, "read", action)?;
+        self.pattern(group, config.topic_pattern.as_ref())?;
         self.group_topics(group, &config.topics)
+    }
+
+    /// Judged by what it could match, since records would flow as soon as a new topic did.
+    pub fn pattern(self, group: &GroupName, pattern: Option<&TopicPattern>) -> Result<()> {
+        let covered = |rules: &CallerConfig| pattern.is_none_or(|it| rules.read.covers(it));
+        let action = || format!("read every topic that the topic_pattern of group {:?} can match", group.as_str());
+        self.require(covered, "read", action)
+    }
+
+    /// The records of a group that has those topics now, and may have a pattern that another caller chose.
+    pub fn receive(self, group: &Group, topics: &[TopicName]) -> Result<()> {
+        self.pattern(group.name(), self.known.and_then(|_| group.chosen_pattern()).as_ref())?;
+        self.group_topics(group.name(), topics)
     }
 
     /// Whoever fails a record, or only lets its lease run out, has it written to the dead-letter topic.

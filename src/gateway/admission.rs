@@ -1,11 +1,13 @@
 //! What callers may hold, on any API: from a connection's first byte to its answers' last.
 
+mod answer;
 mod connections;
 pub mod limits;
 mod request_body;
 mod response_buffer;
 mod write_stream;
 
+pub use answer::Answer;
 pub use connections::{CallMemory, Callers, ConnectionMemory};
 pub use request_body::{RequestBody, STREAM_WINDOW};
 pub use response_buffer::{ResponseBody, ResponseBuffer};

@@ -31,7 +31,7 @@ impl Gateway {
         };
         let group = self.open_group(permit, name, &request.topics)?;
         let began = self.tracer.now();
-        let received = permit.while_valid(group.receive(request, &|topics| permit.group_topics(name, topics))).await?;
+        let received = permit.while_valid(group.receive(request, &|topics| permit.receive(&group, topics))).await?;
         if let Ok(batch) = &received.batch {
             self.tracer.deliver(
                 Operation::Receive,
@@ -55,7 +55,7 @@ impl Gateway {
     pub async fn subscribe(&self, caller: &Caller, name: &GroupName, request: Subscribe) -> Result<Subscription> {
         let permit = self.permit(caller)?;
         let group = self.open_group(permit, name, &request.topics)?;
-        let subscription = group.subscribe(request, &|topics| permit.group_topics(name, topics)).await?;
+        let subscription = group.subscribe(request, &|topics| permit.receive(&group, topics)).await?;
         Ok(subscription.until_revoked(permit.revocation().cloned()))
     }
 
@@ -95,7 +95,7 @@ impl Gateway {
     }
 
     /// The same for a call that creates the group, or may give it the `asked` topics.
-    fn open_group(&self, permit: Permit, name: &GroupName, asked: &[TopicName]) -> Result<Arc<Group>> {
+    pub(super) fn open_group(&self, permit: Permit, name: &GroupName, asked: &[TopicName]) -> Result<Arc<Group>> {
         permit.use_group(name)?;
         asked.iter().try_for_each(|topic| permit.read(topic))?;
         let group = self.consumers.open(name)?;

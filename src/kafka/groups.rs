@@ -18,9 +18,10 @@ pub use self::identity::{host_name, names};
 use super::cluster::{Coordinator, TIMEOUT};
 use super::errors::{Code, Fault, during, left_out};
 use super::{Cluster, by_topic, topic_partition, wire_name};
-use crate::error::Result;
+use crate::error::{Error, Reason, Result};
 use crate::record::{Checkpoint, GroupName, TopicPartition};
 
+const COMMIT: &str = "committing offsets";
 const LOOKUP: &str = "looking up the group's offsets";
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -110,7 +111,27 @@ impl Cluster {
 
     /// After an error, any of the checkpoints may be stored, now or later.
     pub async fn commit(&self, offsets: &GroupOffsets) -> Result<()> {
-        const SUBJECT: &str = "committing offsets";
+        self.send_commit(offsets).await?.map_err(|fault| fault.translate(COMMIT))
+    }
+
+    /// For a consumer that chose its own partitions. Kafka allows that only while the group has no member.
+    pub async fn commit_unjoined(
+        &self,
+        group: &GroupName,
+        checkpoints: BTreeMap<TopicPartition, Checkpoint>,
+    ) -> Result<()> {
+        let generation = Generation { member_id: String::new(), instance_id: None, number: -1 };
+        let offsets = GroupOffsets { group: group.clone(), generation, checkpoints: checkpoints.into_iter().collect() };
+        self.send_commit(&offsets).await?.map_err(|fault| match fault.code {
+            Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress => {
+                let detail = "the group has members, so only they may commit: subscribe, or use another group";
+                Error::new(Reason::GroupActive, detail)
+            }
+            _ => fault.translate(COMMIT),
+        })
+    }
+
+    async fn send_commit(&self, offsets: &GroupOffsets) -> Result<Result<(), Fault>> {
         let GroupOffsets { group, generation, checkpoints } = offsets;
         let build = |version| {
             let topics = by_topic(checkpoints, |(at, _)| at).map(|(topic, run)| {
@@ -134,6 +155,6 @@ impl Cluster {
             check_all(response.topics.iter().flat_map(|it| &it.partitions).map(|it| it.error_code), checkpoints.len())
         };
         let stored = self.ask_coordinator(&Coordinator::Group(group.to_string()), TIMEOUT, build, read).await;
-        stored.map_err(during(SUBJECT))?.map_err(|fault| fault.translate(SUBJECT))
+        stored.map_err(during(COMMIT))
     }
 }

@@ -27,6 +27,8 @@ pub struct LeaseRequest {
     pub max_per_key: usize,
     pub lease: Duration,
     pub window: Option<Window>,
+    /// A batch that the receiver still holds. Later records of its keys may come, and the new lease takes it over.
+    pub continues: Option<Receipt>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +66,8 @@ impl Ledger {
     /// `ticket` taken after this call is confirmed.
     pub fn lease(&mut self, request: &LeaseRequest, now: Time) -> Option<Batch> {
         self.rate_limit.advance(now);
-        let slots = self.choose(request);
+        let held = request.continues.map(|batch| self.leased(batch)).unwrap_or_default();
+        let slots = self.choose(request, &held);
         if slots.is_empty() {
             return None;
         }
@@ -80,13 +83,14 @@ impl Ledger {
             }
             self.follow_up(now);
         } else {
+            let slots = self.take_over(held, lease, slots);
             self.open_lease(lease, slots, stream_id, now + request.lease);
         }
         Some(Batch { receipt: Receipt::of_batch(self.session, lease), lease: request.lease, records })
     }
 
     /// Merges the heads of free key queues with the followers of those taken, so that a batch is in order of arrival.
-    fn choose(&mut self, request: &LeaseRequest) -> Vec<SlotId> {
+    fn choose(&mut self, request: &LeaseRequest, held: &[SlotId]) -> Vec<SlotId> {
         let load = request.window.and_then(|window| self.leases.loads.get(&window.stream_id));
         let (held_records, held_bytes) = load.map_or((0, 0), |load| (load.records, load.bytes));
         let window_bytes = request.window.map_or(usize::MAX, |window| window.bytes.saturating_sub(held_bytes));
@@ -94,7 +98,7 @@ impl Ledger {
         let max_per_key = if ordering == Ordering::Key { request.max_per_key } else { usize::MAX };
         let (mut max_records, mut bytes) = (self.demand(request), 0);
         let mut chosen = Vec::with_capacity(max_records.min(self.ready.len()));
-        let mut followers = BinaryHeap::new();
+        let mut followers: BinaryHeap<_> = self.next_after(held).map(|id| Reverse((self.record_id(id), 2))).collect();
         while chosen.len() < max_records {
             let head = if ordering == Ordering::Partition && !chosen.is_empty() { None } else { self.peek_ready() };
             let head = head.map(|id| Reverse((self.record_id(id), 1)));

@@ -115,6 +115,11 @@ impl Ledger {
         Ticket(self.commits.started.0 + u64::from(self.commits.dirty))
     }
 
+    /// A caller waits for the next commit, which therefore does not wait for `commit_interval`.
+    pub fn hurry_commit(&mut self) {
+        self.commits.urgent |= self.commits.dirty;
+    }
+
     /// An older commit may have been stored over the last one, so every active partition is committed again.
     pub fn handle_doubt(&mut self) {
         let active = self.partitions.values_mut().filter(|partition| partition.phase == Phase::Active);

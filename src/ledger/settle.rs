@@ -185,7 +185,7 @@ impl Ledger {
         reason.map_or(Ok(()), |reason| Err(Stale { receipt, reason }))
     }
 
-    fn covered_by_batch(&self, receipt: Receipt) -> Vec<SlotId> {
+    pub(super) fn covered_by_batch(&self, receipt: Receipt) -> Vec<SlotId> {
         let mut slots = if receipt.session == self.session { self.claims(receipt.lease) } else { Vec::new() };
         slots.retain(|&id| !matches!(self.slots[id].state, State::Transacting { .. }));
         slots

@@ -1,6 +1,7 @@
 //! The ledger's rules, one at a time. `tests/simulator` holds its promises over whole histories.
 
 mod checkpoint;
+mod continuation;
 mod drain;
 mod eviction;
 mod failure;
@@ -37,7 +38,14 @@ fn payload(key: Option<u8>, size: usize) -> Payload {
 }
 
 fn request(max_records: usize) -> LeaseRequest {
-    LeaseRequest { max_records, max_bytes: usize::MAX, max_per_key: usize::MAX, lease: LEASE, window: None }
+    LeaseRequest {
+        max_records,
+        max_bytes: usize::MAX,
+        max_per_key: usize::MAX,
+        lease: LEASE,
+        window: None,
+        continues: None,
+    }
 }
 
 fn offsets(batch: &Batch) -> Vec<i64> {

@@ -112,7 +112,11 @@ impl Shape {
 
     /// The JSON of stored data, in `limit` bytes at most.
     pub fn read(&self, data: &[u8], ignore_unknown: bool, limit: usize) -> Checked<Vec<u8>> {
-        let mut out = Output { bytes: Vec::with_capacity(limit.min(64 + 2 * data.len())), limit };
+        self.read_in(Dialect::Plain, data, ignore_unknown, limit)
+    }
+
+    pub fn read_in(&self, dialect: Dialect, data: &[u8], ignore_unknown: bool, limit: usize) -> Checked<Vec<u8>> {
+        let mut out = Output { dialect, bytes: Vec::with_capacity(limit.min(64 + 2 * data.len())), limit };
         match self {
             Self::Avro(avro) => avro.read(data, &mut out)?,
             Self::Protobuf(message) => protobuf::read(message, data, ignore_unknown, &mut out)?,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::time::{Instant, timeout_at};
 
+use super::avro::Dialect;
 use super::codec::Shape;
 use super::frame::{Frame, SchemaId};
 use super::mismatch::mismatch;
 use super::registry::{Compiled, refusal, unavailable};
-use super::{Part, Serializers, Strategy, unusable};
+use super::{Kind, Part, Serializers, Strategy, unusable};
 use crate::config::{SchemaConfig, SerializerConfig, TopicGlob};
-use crate::error::{Reason, Result};
+use crate::error::{Error, Reason, Result};
 use crate::record::TopicName;
 
 /// The JSON of stored data may be this many times its size, and this much more. Names and defaults take no bytes
@@ -111,12 +112,12 @@ impl<'a> Deserializer<'a> {
             Some(shape) => (shape.clone(), stored, None),
             None => {
                 let mut frame = Frame::parse(stored, header).map_err(|it| it.of(part))?;
-                let schema = self.schema(topic, rule, frame.id).await?;
+                let subject = || rule.subject(topic, rule.config.record.as_deref()).ok();
+                let schema = self.schema(topic, part, frame.id, subject).await?;
                 (schema.codec.open(&mut frame).map_err(|it| it.of(part))?, frame.data, Some(schema))
             }
         };
-        let limit = data.len().saturating_mul(GROWTH).saturating_add(GROWTH_BYTES).min(self.serializers.request_bytes);
-        let mut plain = shape.read(data, rule.config.ignore_unknown_fields, limit);
+        let mut plain = shape.read(data, rule.config.ignore_unknown_fields, self.limit(data));
         if part == Part::Key && shape.is_text() {
             let text = |json: Vec<u8>| serde_json::from_slice::<String>(&json).or_else(|_| mismatch("is not a string"));
             plain = plain.and_then(text).map(String::into_bytes);
@@ -124,14 +125,44 @@ impl<'a> Deserializer<'a> {
         Ok(Deserialized { plain: plain.map_err(|it| it.of(part))?, shape, schema })
     }
 
-    async fn schema(&mut self, topic: &TopicName, rule: &Rule, id: SchemaId) -> Result<Arc<Compiled>> {
-        let key = (topic.clone(), rule.part, id);
+    /// The JSON that Confluent's REST Proxy gives for data that names a schema of that kind, whatever the topic's rules.
+    pub async fn open_as(
+        &mut self,
+        kind: Kind,
+        (topic, part): (&TopicName, Part),
+        stored: &[u8],
+        header: Option<&[u8]>,
+    ) -> Result<Vec<u8>> {
+        let mut frame = Frame::parse(stored, header).map_err(|it| it.of(part))?;
+        let schema =
+            self.schema(topic, part, frame.id, || subject(Strategy::TopicName, topic, part, None).ok()).await?;
+        schema.check_readable()?;
+        if schema.kind != kind {
+            let detail = format!("the {}'s schema is {:?}, not {kind:?}", part.name(), schema.kind);
+            return Err(Error::new(Reason::SchemaMismatch, detail));
+        }
+        let shape = schema.codec.open(&mut frame).map_err(|it| it.of(part))?;
+        shape.read_in(Dialect::Avro, frame.data, false, self.limit(frame.data)).map_err(|it| it.of(part))
+    }
+
+    fn limit(&self, data: &[u8]) -> usize {
+        data.len().saturating_mul(GROWTH).saturating_add(GROWTH_BYTES).min(self.serializers.request_bytes)
+    }
+
+    async fn schema(
+        &mut self,
+        topic: &TopicName,
+        part: Part,
+        id: SchemaId,
+        subject: impl FnOnce() -> Option<String>,
+    ) -> Result<Arc<Compiled>> {
+        let key = (topic.clone(), part, id);
         if let Some(known) = self.known.get(&key) {
             return known.clone();
         }
         let (registry, missing) = (self.serializers.registry()?, &self.serializers.missing);
         let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + registry.config().timeout);
-        let subject = rule.subject(topic, rule.config.record.as_deref()).ok();
+        let subject = subject();
         let found = match timeout_at(deadline, registry.look_up(id, subject.as_deref())).await {
             Ok(Ok(found)) => {
                 missing.handle_found(topic, id);

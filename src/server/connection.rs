@@ -16,6 +16,7 @@ use super::listener::Stream;
 use super::metrics::Open;
 use super::middleware::Middleware;
 use super::protocols::{Buffers, protocols};
+use super::resets::Watched;
 use crate::gateway::admission::ConnectionMemory;
 
 /// How long a connection past the limit is kept, so that it can be told why it is refused.
@@ -65,6 +66,7 @@ impl Connection {
         let guarded = middleware.acceptor.guard.asks_for_credentials();
         let admitted = (place != Place::Refused).then(|| peer.clone());
         let protocols = protocols(place.buffers(), middleware.acceptor.callers.calls_limit);
+        let stream = Watched { stream, connection: memory.clone() };
         let service = service_fn(move |request| middleware.clone().answer(admitted.clone(), memory.clone(), request));
         let mut connection = pin!(protocols.serve_connection(TokioIo::new(stream), service));
         if place == Place::Refused {

@@ -1,5 +1,7 @@
 //! The API for clients of Confluent's REST Proxy and Strimzi Bridge.
 
+mod clients;
+mod consumer;
 mod metadata;
 mod schemas;
 mod spellings;
@@ -66,15 +68,6 @@ for name, records in [(topic + "-typo", [{"value": 1}]), (topic, []), (compacted
 }
 
 #[tokio::test]
-async fn the_consumer_instance_calls_point_to_receive() {
-    let gateway = Gateway::builder().demo().start().await;
-    let created = gateway.post("/consumers/billing", json!({"name": "one"})).await;
-    for response in [created, gateway.get("/consumers/billing/instances/one/records").await] {
-        assert!(fault(&response, 410).contains("/v1/groups/{group}/receive"));
-    }
-}
-
-#[tokio::test]
 async fn the_routers_own_errors_are_in_confluents_form() {
     let gateway = Gateway::builder().demo().start().await;
     fault(&gateway.post("/brokers", "").await, 405);
@@ -114,10 +107,12 @@ async fn a_callers_rules_hold_on_every_path() {
 
 #[tokio::test]
 async fn the_guides_commands_work() {
-    let (topic, gateway) = (Kafka::shared().topic(1).await, Gateway::start("").await);
-    for line in include_str!("../../docs/migrating.md").lines().filter(|line| line.starts_with("curl ")) {
-        let line = line.replace("localhost:8082", &gateway.addresses().http).replace("orders", &topic);
-        run(Command::new("sh").args(["-c", &line]).env("no_proxy", "*"), "").await.ok();
-    }
-    assert_eq!(topic.read().await.iter().map(Record::text).collect::<Vec<_>>(), ["1.10", "hello"]);
+    let (topic, gateway, group) = (Kafka::shared().topic(1).await, Gateway::start("").await, unique("group"));
+    let guide = Page::read("docs/migrating.md");
+    let script =
+        guide.block("sh", "curl").replace("localhost:8082", &gateway.addresses().http).replace("orders", &topic);
+    let printed =
+        run(Command::new("sh").args(["-ec", &script.replace("billing", &group)]).env("no_proxy", "*"), "").await;
+    assert!(printed.ok().contains(r#""key":"alice","value":1.10"#));
+    assert_eq!(topic.committed(&group).await, [1]);
 }

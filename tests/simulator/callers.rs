@@ -45,6 +45,7 @@ fn poll<T>(answer: &mut Receiver<T>) -> Option<Option<T>> {
 impl World<'_> {
     fn lease_request(&mut self, window: Option<Window>) -> LeaseRequest {
         LeaseRequest {
+            continues: None,
             max_records: self.run.rng.usize(1..=self.scenario.max_batch),
             max_bytes: if self.run.percent(12) { 2_000 } else { usize::MAX },
             max_per_key: if self.run.percent(self.scenario.one_per_key_percent) { 1 } else { 50 },

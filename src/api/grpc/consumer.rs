@@ -40,6 +40,7 @@ impl ConsumerService for Service {
             wait: message.wait_ms.map(args::millis),
             raw: message.raw,
             ack: args::acks(message.ack)?,
+            ..Receive::default()
         };
         let received = self.0.gateway.receive(&caller, &GroupName::new(&message.group)?, request).await?;
         let head = proto::ReceiveResponse {

@@ -40,8 +40,9 @@ impl Writer {
         self.put(json.as_bytes())
     }
 
+    /// For JSON that has been checked.
     #[inline]
-    fn put(&mut self, bytes: &[u8]) -> &mut Self {
+    pub fn put(&mut self, bytes: &[u8]) -> &mut Self {
         self.0.extend_from_slice(bytes);
         self
     }
@@ -153,7 +154,7 @@ impl Writer {
         }
     }
 
-    fn base64(&mut self, bytes: &[u8]) -> &mut Self {
+    pub fn base64(&mut self, bytes: &[u8]) -> &mut Self {
         let start = self.raw("\"").0.len();
         self.0.resize(start + bytes.len().div_ceil(3) * 4, 0);
         BASE64.encode_slice(bytes, &mut self.0[start..]).expect("four characters were made room for every three bytes");

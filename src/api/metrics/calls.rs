@@ -48,6 +48,7 @@ calls! {
     Consume: "grpc" "consume";
     GrpcOther: "grpc" "other";
     CompatProduce: "compat" "produce";
+    CompatPoll: "compat" "poll";
     CompatOther: "compat" "other";
     Push: "push" "deliver";
     Page: "rest" "status_page";
@@ -72,6 +73,7 @@ impl Call {
             ["topics", ..] | ["v3", _, _, _, _, "records" | "records:batch", ..] if method == Method::POST => {
                 Self::CompatProduce
             }
+            ["consumers", _, "instances", _, "records" | "topics", ..] => Self::CompatPoll,
             ["topics" | "consumers" | "brokers" | "v3", ..] => Self::CompatOther,
             _ => Self::Unknown,
         }

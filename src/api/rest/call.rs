@@ -15,7 +15,7 @@ use super::body;
 use crate::api::limits::Size;
 use crate::api::{Admitted, Apis, json};
 use crate::error::{Error, Reason, Result};
-use crate::gateway::admission::{CallMemory, RequestBody};
+use crate::gateway::admission::{Answer, CallMemory, RequestBody};
 use crate::gateway::{Caller, Gateway};
 use crate::produce::Verdict;
 use crate::record::{GroupName, TopicName};
@@ -79,6 +79,14 @@ impl Call {
     pub async fn path<T: DeserializeOwned + Send>(&mut self, reason: Reason) -> Result<T> {
         let path = Path::from_request_parts(&mut self.parts, &()).await;
         path.map(|Path(name)| name).map_err(|_| Error::new(reason, "the name in the path is not UTF-8"))
+    }
+
+    pub fn head(&self) -> &Parts {
+        &self.parts
+    }
+
+    pub fn follow_answer(&self) -> Arc<Answer> {
+        self.memory.follow_answer()
     }
 
     pub fn query(&self) -> &str {

@@ -71,6 +71,7 @@ pub async fn receive(mut call: Call) -> Result<Writer> {
         wait: body.wait_ms.map(millis),
         raw: format == Encoding::Base64,
         ack: args::acks(body.ack.unwrap_or_default())?,
+        ..Receive::default()
     };
     let received = call.gateway().receive(&call.caller, &group, request).await?;
 

@@ -1,6 +1,7 @@
 //! Which topics a group consumes: those of its settings, or else those that its receivers ask for.
 
 use super::Group;
+use crate::config::{GroupConfig, TopicPattern};
 use crate::consume::machine::Command;
 use crate::consume::task::Mailbox;
 use crate::error::{Error, Reason, Result};
@@ -10,8 +11,8 @@ impl Group {
     /// Makes sure that the group has topics, that they exist, and that they are the ones asked for.
     pub(in crate::consume) async fn use_topics(&self, asked: &[TopicName]) -> Result<()> {
         let config = self.config();
-        let declared = !config.topics.is_empty() || config.topic_pattern.is_some();
-        let same = |asked: &[TopicName]| asked.is_empty() || *self.topics.lock() == asked;
+        let (declared, has_pattern) = (self.has_declared_topics(), self.pattern.lock().is_some());
+        let same = |asked: &[TopicName]| asked.is_empty() || !has_pattern && *self.topics.lock() == asked;
         if self.is_running() && same(asked) {
             return Ok(());
         }
@@ -20,6 +21,9 @@ impl Group {
         let changing = !same(&asked);
         if changing && declared {
             return Err(self.conflict("its topics are set in the configuration"));
+        }
+        if has_pattern && !changing {
+            return Ok(());
         }
         let topics = if changing { asked } else { self.topics() };
         if topics.is_empty() && !declared {
@@ -38,20 +42,55 @@ impl Group {
                 self.shared.topics.ensure(topic).await?;
             }
         }
-        if changing { self.change_topics(topics).await } else { Ok(()) }
+        if changing { self.change_topics(topics, None).await } else { Ok(()) }
     }
 
-    async fn change_topics(&self, topics: Vec<TopicName>) -> Result<()> {
+    /// Makes sure that the group follows that pattern.
+    pub(in crate::consume) async fn use_pattern(&self, pattern: &TopicPattern) -> Result<()> {
+        if self.config().topic_pattern.as_ref() == Some(pattern) {
+            return Ok(());
+        }
+        if self.has_declared_topics() {
+            return Err(self.conflict("its topics are set in the configuration"));
+        }
+        self.change_topics(Vec::new(), Some(pattern)).await
+    }
+
+    /// The pattern that a caller chose for it.
+    pub fn chosen_pattern(&self) -> Option<TopicPattern> {
+        self.pattern.lock().clone()
+    }
+
+    /// The settings with what callers have chosen, for a member that is starting.
+    pub(in crate::consume) fn member_config(&self) -> GroupConfig {
+        let mut config = self.config().clone();
+        config.topic_pattern = config.topic_pattern.or_else(|| self.chosen_pattern());
+        config.start = self.start.lock().unwrap_or(config.start);
+        config
+    }
+
+    fn has_declared_topics(&self) -> bool {
+        !self.config().topics.is_empty() || self.config().topic_pattern.is_some()
+    }
+
+    async fn change_topics(&self, topics: Vec<TopicName>, pattern: Option<&TopicPattern>) -> Result<()> {
+        let is_so = || {
+            let chosen = self.chosen_pattern();
+            chosen.as_ref() == pattern && (pattern.is_some() || self.topics() == topics)
+        };
         loop {
             {
                 let mailbox = self.mailbox.lock();
-                let mut current = self.topics.lock();
-                if *current == topics || mailbox.as_ref().is_none_or(Mailbox::is_closed) {
-                    *current = topics;
+                if is_so() {
+                    return Ok(());
+                }
+                if mailbox.as_ref().is_none_or(Mailbox::is_closed) {
+                    *self.pattern.lock() = pattern.cloned();
+                    *self.topics.lock() = topics;
                     return Ok(());
                 }
             }
-            if self.ask(Command::LeaveIfUnused).await == Some(Ok(false)) && self.topics() != topics {
+            if self.ask(Command::LeaveIfUnused).await == Some(Ok(false)) && !is_so() {
                 return Err(self.conflict("it has receivers; wait for them to finish, or call leave"));
             }
         }

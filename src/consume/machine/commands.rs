@@ -9,7 +9,7 @@ use crate::consume::operate::unknown_record;
 use crate::consume::subscription::Outlet;
 use crate::consume::{GroupStatus, Skipped, StreamEvent};
 use crate::error::{Error, Result};
-use crate::ledger::{self, CloseReason, LeaseRequest, Receipt, Settled, Settlement, StreamId};
+use crate::ledger::{self, Claim, CloseReason, LeaseRequest, Receipt, Settled, Settlement, StreamId};
 use crate::record::TopicPartition;
 
 pub enum Command {
@@ -21,6 +21,13 @@ pub enum Command {
         settlement: Settlement,
         reply: Sender<Result<Settled>>,
     },
+    /// A settlement that is answered once it is stored, whatever the group's commit policy.
+    Commit {
+        settlement: Settlement,
+        reply: Sender<Result<Settled>>,
+    },
+    /// The records that a batch's receipt still covers.
+    Claims(Receipt, Sender<Vec<Claim>>),
     Subscribe {
         request: LeaseRequest,
         outlet: Outlet,
@@ -62,7 +69,9 @@ impl Command {
     /// Answers a command that came when the group had no member. Most take a dropped reply to mean that.
     pub fn refuse(self) {
         match self {
-            Self::Settle { settlement, reply } => drop(reply.send(Ok(settlement.all_revoked()))),
+            Self::Settle { settlement, reply } | Self::Commit { settlement, reply } => {
+                drop(reply.send(Ok(settlement.all_revoked())))
+            }
             Self::Receive { ack, mut waiter } => {
                 waiter.stale.extend(Settlement { ack, ..Settlement::default() }.all_revoked().stale);
                 drop(waiter.reply.send(Reply::Again(waiter.stale)));
@@ -104,6 +113,12 @@ impl Machine {
                 let settled = context.ledger.handle_settlement(&settlement, context.now);
                 self.once_settled(&settlement, AfterCommit::Settled(reply, settled));
             }
+            Command::Commit { settlement, reply } => {
+                let settled = context.ledger.handle_settlement(&settlement, context.now);
+                context.ledger.hurry_commit();
+                context.when_committed(AfterCommit::Settled(reply, settled));
+            }
+            Command::Claims(batch, reply) => drop(reply.send(context.ledger.claims_of(batch))),
             Command::Subscribe { .. } | Command::Join(_) if self.membership.is_leaving() => {
                 self.membership.defer_until_left(command);
             }

@@ -42,6 +42,8 @@ pub struct Receivers {
     waiters: VecDeque<Waiter>,
     /// No waiter's time is up before this.
     earliest_deadline: Option<Time>,
+    /// Whether a waiter has ever continued a batch. Other groups are spared the search for one.
+    any_continues: bool,
     streams: VecDeque<Stream>,
     /// The size of the last batch asked for, which is read ahead while its receiver works.
     prefetch_hint: usize,
@@ -86,6 +88,7 @@ impl Receivers {
     pub fn add_waiter(&mut self, context: &Context, waiter: Waiter) {
         let deadline = waiter.deadline.saturating_duration_since(context.origin);
         self.earliest_deadline = Some(self.earliest_deadline.map_or(deadline, |earliest| earliest.min(deadline)));
+        self.any_continues |= waiter.request.continues.is_some();
         self.waiters.push_back(waiter);
     }
 
@@ -122,9 +125,21 @@ impl Receivers {
 
     fn serve_waiter(&mut self, context: &mut Context) -> ControlFlow<(), bool> {
         while self.waiters.pop_front_if(|waiter| waiter.reply.is_closed()).is_some() {}
-        let Some(first) = self.waiters.front() else { return ControlFlow::Continue(false) };
-        let Some(batch) = self.lease(context, first.request)? else { return ControlFlow::Continue(false) };
-        let waiter = self.waiters.pop_front().expect("the waiter that asked");
+        let mut turn = 0;
+        let batch = loop {
+            let Some(waiter) = self.waiters.get(turn) else { return ControlFlow::Continue(false) };
+            if let Some(batch) = self.lease(context, waiter.request)? {
+                break batch;
+            }
+            if !self.any_continues {
+                return ControlFlow::Continue(false);
+            }
+            // One that continues a batch may take records that no other can.
+            let continues = |waiter: &Waiter| waiter.request.continues.is_some() && !waiter.reply.is_closed();
+            turn += 1;
+            turn += self.waiters.range(turn..).position(continues).unwrap_or(self.waiters.len());
+        };
+        let waiter = self.waiters.remove(turn).expect("the waiter that asked");
         if context.config().commit == CommitPolicy::AtMostOnce {
             context.when_committed(AfterCommit::Batch(waiter, batch));
         } else {

@@ -106,7 +106,8 @@ impl Rig {
         self.machine
             .handle_arrival(assignment, Arrival::Record { offset, payload: Payload::new(None, None, &[], None) });
         let (lease, (reply, answer)) = (Duration::from_secs(30), oneshot::channel());
-        let request = LeaseRequest { max_records: 1, max_bytes: 1, max_per_key: 1, lease, window: None };
+        let request =
+            LeaseRequest { max_records: 1, max_bytes: 1, max_per_key: 1, lease, window: None, continues: None };
         let waiter = Waiter { request, deadline: self.now + lease, stale: Vec::new(), reply };
         (answer, self.turn(Event::Command(Command::Receive { ack: Vec::new(), waiter })))
     }

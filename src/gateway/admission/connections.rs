@@ -10,8 +10,9 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
+use tokio_util::sync::DropGuard;
 
-use super::ResponseBuffer;
+use super::{Answer, ResponseBuffer};
 use crate::config::{Config, Limits};
 use crate::error::{Error, Reason, Result};
 use crate::memory::{GROUP_BYTES, Pool, Reservation, UNLIMITED};
@@ -49,6 +50,8 @@ pub struct ConnectionMemory {
     called_at: AtomicUsize,
     task: OnceLock<AbortHandle>,
     closed: AtomicBool,
+    /// That of its latest call, if it is followed.
+    pub(super) last_answer: Mutex<Option<Arc<Answer>>>,
 }
 
 /// A call's reservation, from its first byte until the last of its answer is written.
@@ -56,6 +59,8 @@ pub struct CallMemory {
     pub connection: Arc<ConnectionMemory>,
     head_bytes: usize,
     reservation: Mutex<Reservation>,
+    /// Where it is followed, with what tells that the call has ended.
+    pub(super) answer: OnceLock<(Arc<Answer>, DropGuard)>,
 }
 
 impl Callers {
@@ -95,6 +100,7 @@ impl Callers {
             called_at: self.opened.fetch_add(1, Relaxed).into(),
             task: OnceLock::new(),
             closed: false.into(),
+            last_answer: Mutex::default(),
         });
         let mut open = self.open.lock();
         if open.len() == open.capacity() {
@@ -170,7 +176,10 @@ impl ConnectionMemory {
     pub fn begin_call(self: &Arc<Self>, head_bytes: usize) -> Arc<CallMemory> {
         self.called_at.store(self.callers.opened.load(Relaxed), Relaxed);
         let head_bytes = CALL_BYTES + head_bytes;
-        Arc::new(CallMemory { connection: self.clone(), head_bytes, reservation: self.reserve(head_bytes).into() })
+        // A caller reads an answer before it uses the connection again.
+        self.last_answer.lock().take();
+        let reservation = self.reserve(head_bytes).into();
+        Arc::new(CallMemory { connection: self.clone(), head_bytes, reservation, answer: OnceLock::new() })
     }
 
     /// A call that may carry acks is always admitted. Returns whether it is admitted for its acks alone.

@@ -91,6 +91,14 @@ pub struct Piece {
     _held: (Reservation, Arc<CallMemory>),
 }
 
+impl Drop for Piece {
+    fn drop(&mut self) {
+        if !self.data.is_empty() {
+            self._held.1.lose_answer();
+        }
+    }
+}
+
 impl bytes::Buf for Piece {
     fn remaining(&self) -> usize {
         self.data.len()
@@ -164,6 +172,9 @@ impl HttpBody for ResponseBody {
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
+        if !self.is_end_stream() {
+            self.call.lose_answer();
+        }
         drop(self.place.map(|place| self.buffer.answers.lock().remove(place)));
     }
 }

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 
-use super::{Avro, Id, Type};
+use super::{Avro, Dialect, Id, Type};
 use crate::schema::frame::take_long;
 use crate::schema::json::Output;
 use crate::schema::mismatch::{Checked, SchemaMismatch, deeper, mismatch};
@@ -50,7 +50,10 @@ impl<'a> Reader<'a> {
             }
             Type::Union(branches) => {
                 let branch = *self.choice(branches)?;
-                if matches!(avro.nodes[branch].kind, Type::Null) || avro.sole(branches).is_some() {
+                // Confluent's proxy prints a datum by its own type, so it names no branch at the top.
+                let is_bare =
+                    if self.out.dialect == Dialect::Avro { depth == 0 } else { avro.sole(branches).is_some() };
+                if is_bare || matches!(avro.nodes[branch].kind, Type::Null) {
                     return self.value(branch, depth);
                 }
                 self.out.raw("{")?;
@@ -75,6 +78,10 @@ impl<'a> Reader<'a> {
             Type::Float => self.array().and_then(|bytes| self.float(f32::from_le_bytes(bytes))),
             Type::Double => self.array().and_then(|bytes| self.float(f64::from_le_bytes(bytes))),
             Type::String | Type::Uuid => self.text().and_then(|text| self.out.value(text)),
+            Type::Bytes(size) | Type::Decimal { size, .. } if self.out.dialect == Dialect::Avro => {
+                let characters: String = self.bytes(*size)?.iter().copied().map(char::from).collect();
+                self.out.value(&characters)
+            }
             Type::Bytes(size) => self.bytes(*size).and_then(|bytes| self.out.value(&BASE64_STANDARD.encode(bytes))),
             // A string, since most JSON parsers would read a number into a double.
             Type::Decimal { size, scale, .. } => {

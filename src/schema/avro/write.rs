@@ -12,6 +12,7 @@ pub enum Dialect {
     /// Bytes in base64, and decimals in digits.
     Plain,
     /// Avro's own JSON encoding: bytes and decimals as a character for each byte, and unions under a branch's name.
+    /// It is the REST Proxy's, which also gives a Protobuf field its JSON name.
     Avro,
     /// A default in a schema, which is Avro's encoding without the names.
     Default,

@@ -4,9 +4,11 @@ use std::io::Write;
 
 use serde::Serialize;
 
+use crate::schema::avro::Dialect;
 use crate::schema::mismatch::{Checked, mismatch};
 
 pub struct Output {
+    pub dialect: Dialect,
     pub bytes: Vec<u8>,
     pub limit: usize,
 }

@@ -9,8 +9,9 @@ use prost_reflect::{DynamicMessage, Kind, MapKey, ReflectMessage, Value};
 use serde::ser::{Error, Serialize, SerializeMap, Serializer};
 
 use super::{Form, OPAQUE, form, packed};
+use crate::schema::avro::Dialect;
 
-pub struct Printed<'a>(pub &'a DynamicMessage);
+pub struct Printed<'a>(pub &'a DynamicMessage, pub Dialect);
 
 impl Serialize for Printed<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -20,24 +21,25 @@ impl Serialize for Printed<'_> {
             Form::Text | Form::Wrapper | Form::Value => return self.0.serialize(serializer),
         };
         let mut object = serializer.serialize_map(None)?;
-        members(self.0, &mut object)?;
+        members(self.0, self.1, &mut object)?;
         object.end()
     }
 }
 
-fn fields<M: SerializeMap>(message: &DynamicMessage, object: &mut M) -> Result<(), M::Error> {
+fn fields<M: SerializeMap>(message: &DynamicMessage, dialect: Dialect, object: &mut M) -> Result<(), M::Error> {
     for field in message.descriptor().fields() {
         if !field.supports_presence() || message.has_field(&field) {
-            object.serialize_entry(field.name(), &Typed(&message.get_field(&field), &field.kind()))?;
+            let name = if dialect == Dialect::Plain { field.name() } else { field.json_name() };
+            object.serialize_entry(name, &Typed(&message.get_field(&field), &field.kind(), dialect))?;
         }
     }
     for (extension, value) in message.extensions() {
-        object.serialize_entry(extension.json_name(), &Typed(value, &extension.kind()))?;
+        object.serialize_entry(extension.json_name(), &Typed(value, &extension.kind(), dialect))?;
     }
     Ok(())
 }
 
-fn any<M: SerializeMap>(message: &DynamicMessage, object: &mut M) -> Result<(), M::Error> {
+fn any<M: SerializeMap>(message: &DynamicMessage, dialect: Dialect, object: &mut M) -> Result<(), M::Error> {
     let prost_types::Any { type_url, value } = message.transcode_to().map_err(Error::custom)?;
     if type_url.is_empty() && value.is_empty() {
         return Ok(());
@@ -48,17 +50,17 @@ fn any<M: SerializeMap>(message: &DynamicMessage, object: &mut M) -> Result<(), 
     };
     let inner = DynamicMessage::decode(descriptor, &value[..]).map_err(Error::custom)?;
     match form(&inner.descriptor()) {
-        Form::Object => fields(&inner, object),
-        _ => object.serialize_entry("value", &Printed(&inner)),
+        Form::Object => fields(&inner, dialect, object),
+        _ => object.serialize_entry("value", &Printed(&inner, dialect)),
     }
 }
 
 /// A value, and the kind of its field.
-struct Typed<'a>(&'a Value, &'a Kind);
+struct Typed<'a>(&'a Value, &'a Kind, Dialect);
 
 impl Serialize for Typed<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(value, kind) = *self;
+        let Self(value, kind, dialect) = *self;
         match value {
             Value::Bool(flag) => flag.serialize(serializer),
             Value::I32(number) => number.serialize(serializer),
@@ -76,12 +78,12 @@ impl Serialize for Typed<'_> {
                     None => number.serialize(serializer),
                 },
             },
-            Value::Message(message) => Printed(message).serialize(serializer),
-            Value::List(items) => serializer.collect_seq(items.iter().map(|item| Typed(item, kind))),
+            Value::Message(message) => Printed(message, dialect).serialize(serializer),
+            Value::List(items) => serializer.collect_seq(items.iter().map(|item| Typed(item, kind, dialect))),
             Value::Map(entries) => {
                 let entry = kind.as_message().ok_or_else(|| Error::custom("is a map with no entry type"))?;
                 let kind = entry.map_entry_value_field().kind();
-                serializer.collect_map(entries.iter().map(|(key, value)| (Key(key), Typed(value, &kind))))
+                serializer.collect_map(entries.iter().map(|(key, value)| (Key(key), Typed(value, &kind, dialect))))
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::schema::mismatch::{Checked, SchemaMismatch, deeper, mismatch};
 pub fn read(message: &MessageDescriptor, data: &[u8], ignore_unknown: bool, out: &mut Output) -> Checked {
     Precheck { room: TREE_BYTES, ignore_unknown }.message(message, data, 0)?;
     let decoded = DynamicMessage::decode(message.clone(), data).map_err(malformed)?;
-    out.value(&Printed(&decoded))
+    out.value(&Printed(&decoded, out.dialect))
 }
 
 fn malformed(error: prost::DecodeError) -> SchemaMismatch {

@@ -14,7 +14,8 @@ fn retried(delay: Duration) -> (Rig, Vec<Action>) {
         rig.machine.handle_arrival(assignment, Arrival::Record { offset, payload });
     }
     let (lease, (reply, mut answer)) = (Duration::from_secs(30), oneshot::channel());
-    let request = LeaseRequest { max_records: 10, max_bytes: 1 << 20, max_per_key: 1, lease, window: None };
+    let request =
+        LeaseRequest { max_records: 10, max_bytes: 1 << 20, max_per_key: 1, lease, window: None, continues: None };
     let waiter = Waiter { request, deadline: rig.now + lease, stale: Vec::new(), reply };
     rig.turn(Event::Command(Command::Receive { ack: Vec::new(), waiter }));
     let retry = batch(&mut answer).unwrap().records.into_iter().map(|it| Retry {

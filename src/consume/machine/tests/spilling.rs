@@ -25,7 +25,8 @@ fn spilling() -> Rig {
         rig.machine.handle_arrival(assignment, Arrival::Record { offset, payload });
     }
     let (lease, (reply, mut answer)) = (Duration::from_secs(30), oneshot::channel());
-    let request = LeaseRequest { max_records: 1_200, max_bytes: 1 << 20, max_per_key: 1, lease, window: None };
+    let request =
+        LeaseRequest { max_records: 1_200, max_bytes: 1 << 20, max_per_key: 1, lease, window: None, continues: None };
     let waiter = Waiter { request, deadline: rig.now + lease, stale: Vec::new(), reply };
     let mut actions = rig.turn(Event::Command(Command::Receive { ack: Vec::new(), waiter }));
     let mut random = fastrand::Rng::with_seed(1);
