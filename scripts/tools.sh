@@ -64,6 +64,8 @@ need_kafka() {
   need_system setpriv util-linux
 }
 
+need_postgres() { have initdb || need_system '/usr/lib/postgresql/*/bin/initdb' postgresql; }
+
 install_system_packages() {
   local as_root=()
   if ((EUID != 0)); then as_root=(sudo --non-interactive); fi
@@ -76,7 +78,7 @@ unpack_system_package() {
   local folder=$cache/unpack/$package
   # With no packages named, this only updates the lists.
   install_system_packages && mkdir -p "$folder" "$cache/bin" && (cd "$folder" && apt-get download -qq "$package") &&
-    dpkg-deb --extract "$folder"/*.deb "$folder" && mv "$folder/usr/bin/$command" "$cache/bin/" && rm -r "$folder"
+    dpkg-deb --extract "$folder"/*.deb "$folder" && mv "$folder"/usr/*bin/"$command" "$cache/bin/" && rm -r "$folder"
 }
 
 # Each package has a prefix of its own, and only the wanted command joins the PATH.

@@ -4,6 +4,7 @@ mod access;
 mod consumer;
 mod kafka_auth;
 mod load;
+mod outbox;
 mod postgres;
 mod process;
 mod producer;
@@ -22,6 +23,7 @@ pub use access::*;
 pub use consumer::*;
 pub use kafka_auth::*;
 pub use load::{Faults, Sources};
+pub use outbox::*;
 pub use postgres::*;
 pub use process::*;
 pub use producer::*;
@@ -58,6 +60,7 @@ pub struct Config {
     pub producer: ProducerConfig,
     pub transactions: TransactionsConfig,
     pub postgres: PostgresConfig,
+    pub outbox: Option<OutboxConfig>,
     pub schema_registry: RegistryConfig,
     pub serializers: BTreeMap<String, SerializerConfig>,
     /// For every group, declared or not.
@@ -88,6 +91,7 @@ impl Default for Config {
             producer: ProducerConfig::default(),
             transactions: TransactionsConfig::default(),
             postgres: PostgresConfig::default(),
+            outbox: None,
             schema_registry: RegistryConfig::default(),
             serializers: BTreeMap::new(),
             consumer: GroupConfig::default(),
@@ -108,6 +112,7 @@ impl Config {
         self.transactions.check(&mut faults);
         self.check_groups(&mut faults);
         self.check_postgres(&mut faults);
+        self.check_outbox(&mut faults);
         self.check_schemas(&mut faults);
         faults
     }

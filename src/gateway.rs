@@ -15,6 +15,7 @@ mod transact;
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::Semaphore;
 
 pub use access::Caller;
@@ -28,6 +29,7 @@ use crate::consume::Consumers;
 use crate::error::Result;
 use crate::kafka::{Cluster, Topics};
 use crate::memory::Memory;
+use crate::outbox::Outbox;
 use crate::produce::{Extensions, Producer};
 use crate::telemetry::trace::Tracer;
 
@@ -38,6 +40,7 @@ pub struct Gateway {
     producer: Arc<Producer>,
     consumers: Consumers,
     instances: instances::Instances,
+    outbox: Option<Arc<Outbox>>,
     keys: Arc<idempotency::Table>,
     memory: Memory,
     callers: Arc<admission::Callers>,
@@ -55,6 +58,7 @@ impl Gateway {
         let topics = Topics::start(&cluster, &config);
         let producer = Producer::start(&config, &cluster, &topics, &memory, extensions)?;
         let consumers = Consumers::new(&config, &cluster, &topics, &producer, &memory)?;
+        let outbox = Outbox::new(&config, &topics, &producer, &memory);
         let (ttl, key_bytes) = (config.producer.idempotency_ttl, config.producer.idempotency_memory);
         let keys = idempotency::Table::start(ttl, key_bytes, &memory.process);
         let callers = admission::Callers::new(&config, &memory.process);
@@ -67,6 +71,7 @@ impl Gateway {
             producer,
             consumers,
             instances,
+            outbox,
             keys,
             memory,
             callers,
@@ -99,6 +104,17 @@ impl Gateway {
         });
     }
 
+    pub async fn check_outbox(&self) -> Result<()> {
+        OptionFuture::from(self.outbox.as_ref().map(|outbox| outbox.check_table())).await.unwrap_or(Ok(()))
+    }
+
+    /// For a gateway that serves, which a command that borrows its settings does not.
+    pub fn relay_outbox(&self, address: &Address) {
+        if let Some(outbox) = &self.outbox {
+            outbox.start(&address.to_string());
+        }
+    }
+
     /// Resolves once Kafka has first answered and a write would not wait for a producer id.
     pub async fn ready(&self) {
         self.producer.ready().await;
@@ -117,6 +133,6 @@ impl Gateway {
 
     /// The second half: refuses new records and waits for those that were admitted.
     pub async fn flush(&self) {
-        self.producer.stop().await;
+        tokio::join!(self.producer.stop(), OptionFuture::from(self.outbox.as_ref().map(|outbox| outbox.stop())));
     }
 }

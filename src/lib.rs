@@ -19,6 +19,7 @@ mod https;
 mod ledger;
 mod memory;
 mod ops;
+mod outbox;
 mod postgres;
 mod schema;
 mod secrets;

@@ -25,6 +25,7 @@ pub struct Memory {
     pub dead_letters: Arc<Pool>,
     pub prefetch: Arc<Pool>,
     consuming: Arc<Pool>,
+    writes: Arc<Pool>,
 }
 
 impl Memory {
@@ -45,8 +46,15 @@ impl Memory {
             dead_letters: named(&process, "dead_letters", sixteenth),
             consuming: named(&process, "consuming", 5 * sixteenth),
             prefetch: prefetch(&process, 2 * sixteenth),
+            writes,
             process,
         }
+    }
+
+    /// For the outbox's batches, out of what producing may use. A row too large for it gets its turn in the overflow.
+    pub fn for_outbox(&self) -> Arc<Pool> {
+        let limit = self.writes.limit() / 2;
+        Arc::new(self.writes.child(limit).named("outbox", limit).with_overflow(self.process.child(0)))
     }
 
     /// For a group's records, in a pool that is an even part of `consuming` for as long as this lives.

@@ -1,8 +1,9 @@
-//! The table of offsets in PostgreSQL. No other module names the database's client.
+//! The table of offsets and the outbox, in PostgreSQL. No other module names the database's client.
 //!
 //! Every group shares one connection. That is enough because no statement waits for a row's lock, and each is a
 //! transaction of its own with no session state, which also suits a pooler.
 
+mod outbox;
 mod table;
 mod tls;
 mod url;
@@ -15,9 +16,11 @@ use tokio::sync::Mutex;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+pub use outbox::{Batches, Content, Doubt, HeldCursor, Lease, OutboxRow, OutboxTable, ReadLimits, Term};
 pub use table::Row;
 
 use crate::config::{Config, PostgresConfig};
@@ -27,9 +30,19 @@ use url::Target;
 /// How long a failure to connect stands for every group, so that an outage is not met with a storm of attempts.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
+/// The newest format of the gateway's tables.
+const FORMAT: u32 = 1;
+
 pub struct Database {
     config: PostgresConfig,
+    purpose: Purpose,
     link: Mutex<Link>,
+}
+
+/// Which tables each new connection makes sure of.
+enum Purpose {
+    Offsets,
+    Outbox(Arc<outbox::Tables>),
 }
 
 enum Link {
@@ -52,9 +65,13 @@ impl Drop for Connection {
 }
 
 impl Database {
-    /// Connects on first use.
+    /// For the table of offsets. Connects on first use.
     pub fn new(config: &PostgresConfig) -> Arc<Self> {
-        Arc::new(Self { config: config.clone(), link: Mutex::new(Link::Down) })
+        Self::for_purpose(config, Purpose::Offsets)
+    }
+
+    fn for_purpose(config: &PostgresConfig, purpose: Purpose) -> Arc<Self> {
+        Arc::new(Self { config: config.clone(), purpose, link: Mutex::new(Link::Down) })
     }
 
     /// What is wrong with the URL, or with the files that it names.
@@ -64,9 +81,23 @@ impl Database {
     }
 
     async fn query(&self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<tokio_postgres::Row>> {
+        let subject = match self.purpose {
+            Purpose::Offsets => "the offsets in PostgreSQL are",
+            Purpose::Outbox(_) => "the outbox in PostgreSQL is",
+        };
+        self.run(sql, values).await.map_err(|cause| Error::new(cause.reason, format!("{subject} unavailable: {cause}")))
+    }
+
+    async fn query_one(&self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<tokio_postgres::Row> {
+        self.query(sql, values).await?.pop().ok_or_else(|| unavailable("PostgreSQL has answered with no row"))
+    }
+
+    async fn run(&self, sql: &str, values: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<tokio_postgres::Row>> {
         let connection = self.connection().await?;
         let error = match timeout(self.config.timeout, connection.client.query_typed(sql, values)).await {
             Ok(Ok(rows)) => return Ok(rows),
+            // That is about one row, and no reason to fail the others who share the connection.
+            Ok(Err(error)) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => return Err(failed(error)),
             Ok(Err(error)) => failed(error),
             Err(_) => {
                 self.cancel(&connection);
@@ -111,7 +142,10 @@ impl Database {
         }
         let (client, io) = connected.map_err(failed)?;
         let connection = Connection { client, tls, task: tokio::spawn(io).abort_handle() };
-        table::prepare(&connection.client).await?;
+        match &self.purpose {
+            Purpose::Offsets => table::prepare(&connection.client).await?,
+            Purpose::Outbox(tables) => tables.prepare(&connection.client).await?,
+        }
         tracing::debug!("connected to PostgreSQL");
         Ok(Arc::new(connection))
     }
@@ -122,7 +156,17 @@ impl Database {
 }
 
 fn unavailable(cause: impl std::fmt::Display) -> Error {
-    Error::new(Reason::CommitFailed, format!("the offsets in PostgreSQL are unavailable: {cause}"))
+    Error::new(Reason::CommitFailed, cause.to_string())
+}
+
+/// Tools that copy schemas may drop comments, so a table without one is in the first format.
+fn check_format(table: &str, comment: &str) -> Result<()> {
+    match comment.strip_prefix("postern format ").and_then(|format| format.parse::<u32>().ok()) {
+        Some(format) if format > FORMAT => Err(unavailable(format!(
+            "{table} is in format {format}, and this gateway knows only format {FORMAT}; upgrade it"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn failed(error: tokio_postgres::Error) -> Error {

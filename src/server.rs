@@ -66,6 +66,7 @@ impl Server {
         let config = Arc::new(config);
         let guard = Arc::new(Guard::new(&config).map_err(|faults| crate::error::Error::invalid(faults.join("\n")))?);
         let gateway = Gateway::start(config.clone(), extensions)?;
+        gateway.check_outbox().await?;
         let apis = Apis::new(gateway.clone());
         let pushers = push::pushers(&apis)?;
         let bind = async |flag, address: &Address| {
@@ -102,6 +103,7 @@ impl Server {
         };
         operators.spawn("ops", ops, ops::router(readiness.clone()));
         tokio::spawn(apis.closing.clone().run_until_cancelled_owned(guard.keep_current()));
+        gateway.relay_outbox(&addresses.http);
         for pusher in pushers {
             tokio::spawn(apis.closing.clone().run_until_cancelled_owned(pusher.run()));
         }

@@ -361,3 +361,22 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, group: left }
             exp_annotations: { summary: "Dead letters of group left that are neither redriven nor discarded: 7." }
+
+  - name: an outbox whose oldest row stays, named once for all pods, but not one that is only busy
+    interval: 1m
+    input_series:
+      - series: postern_outbox_oldest_row_age_seconds{table="stuck", pod="a"}
+        values: 0+60x10
+      - series: postern_outbox_oldest_row_age_seconds{table="stuck", pod="b"}
+        values: 0+60x10
+      - series: postern_outbox_oldest_row_age_seconds{table="busy", pod="a"}
+        values: 20x10
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: PosternOutboxStuck
+      - eval_time: 8m
+        alertname: PosternOutboxStuck
+        exp_alerts:
+          - exp_labels: { severity: critical, table: stuck }
+            exp_annotations:
+              summary: A row has waited in the outbox stuck for over 5 minutes, or the table cannot be read.

@@ -175,3 +175,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Group {{ $labels.group }} found its place in a partition gone: {{ $labels.reason }}."
+
+      - alert: PosternOutboxStuck
+        # Every pod reads the age, and lets it rise while it cannot, so this also fires when none relays.
+        expr: max by (namespace, table) (postern_outbox_oldest_row_age_seconds) > 300
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A row has waited in the outbox {{ $labels.table }} for over 5 minutes, or the table cannot be read.

@@ -15,7 +15,8 @@ use crate::config::{Config, OffsetStore};
 use crate::consume::state_topic;
 use crate::error::{Error, Reason, Result};
 use crate::kafka::{Cluster, Topics};
-use crate::postgres::Database;
+use crate::outbox::check_markers;
+use crate::postgres::{Database, OutboxTable};
 use crate::record::{GroupName, TopicName};
 
 #[derive(Args)]
@@ -62,11 +63,11 @@ pub fn run(check: Check) -> ExitCode {
     }
     let findings = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
-            let (kafka, postgres) =
-                runtime.block_on(async { tokio::join!(kafka(&config, check.topics), postgres(&config)) });
+            let (kafka, postgres, outbox) = runtime
+                .block_on(async { tokio::join!(kafka(&config, check.topics), postgres(&config), outbox(&config)) });
             // Dropping it would wait for calls to a broker that is away.
             runtime.shutdown_background();
-            kafka.into_iter().chain(postgres).collect()
+            kafka.into_iter().chain(postgres).chain(outbox).collect()
         }
         Err(error) => vec![("runtime".into(), Outcome::Failed(Error::new(Reason::Internal, error.to_string())))],
     };
@@ -96,6 +97,9 @@ async fn kafka(config: &Config, asked: Vec<TopicName>) -> Vec<Finding> {
     findings.extend(join_all(config.groups.keys().map(|name| group(config, &topics, name))).await);
     let in_kafka = config.groups.iter().filter(|(_, group)| group.offsets == OffsetStore::Kafka);
     findings.extend(join_all(in_kafka.map(|(name, group)| state(&topics, name, group.state_topic))).await);
+    if config.outbox.is_some() {
+        findings.push(("outbox markers".into(), check_markers(&topics).await.into()));
+    }
     findings
 }
 
@@ -184,10 +188,19 @@ async fn state(topics: &Topics, group: &GroupName, enabled: bool) -> Finding {
 }
 
 async fn postgres(config: &Config) -> Option<Finding> {
-    let database = config.postgres.is_set().then(|| Database::new(&config.postgres))?;
+    let is_for_offsets = config.outbox.is_none() || config.has_offsets_in_postgres();
+    let database = (config.postgres.is_set() && is_for_offsets).then(|| Database::new(&config.postgres))?;
     let outcome = async { database.read(&GroupName::new("postern")?, &[]).await };
     Some((
         "postgres".into(),
         outcome.await.map(|_| "connected, and the table of offsets can be read".to_owned()).into(),
     ))
+}
+
+async fn outbox(config: &Config) -> Option<Finding> {
+    let relaying = OutboxTable::new(&config.postgres, config.outbox.as_ref()?).relaying_gateway().await;
+    let describe = |gateway: Option<String>| {
+        format!("the table is fit, and {} relays it", gateway.as_deref().unwrap_or("no gateway").escape_debug())
+    };
+    Some(("outbox".into(), relaying.map(describe).into()))
 }

@@ -1,4 +1,4 @@
-//! `[postgres]`: the database of groups with `offsets = "postgres"`.
+//! `[postgres]`: the database of groups with `offsets = "postgres"`, and of the outbox.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,9 +32,12 @@ impl PostgresConfig {
 }
 
 impl Config {
+    pub fn has_offsets_in_postgres(&self) -> bool {
+        self.groups.values().chain([&self.consumer]).any(|group| group.offsets == OffsetStore::Postgres)
+    }
+
     pub(super) fn check_postgres(&self, faults: &mut Vec<String>) {
-        let postgres = &self.postgres;
-        let needed = self.groups.values().chain([&self.consumer]).any(|group| group.offsets == OffsetStore::Postgres);
+        let (postgres, needed) = (&self.postgres, self.has_offsets_in_postgres());
         let mut refuse = |broken: bool, fault: &str| faults.extend(broken.then(|| format!("[postgres] {fault}")));
         refuse(postgres.url.is_some() && postgres.url_file.is_some(), "set url or url_file, not both");
         refuse(needed && !postgres.is_set(), "offsets = \"postgres\" needs url or url_file");

@@ -28,6 +28,8 @@ pub struct Overview {
     pub shares: Vec<ShareUse>,
     pub resident_bytes: Option<u64>,
     pub groups: Vec<GroupStatus>,
+    /// What is wrong with the outbox.
+    pub outbox: Vec<String>,
 }
 
 /// Records of one topic, by what their callers were told.
@@ -94,6 +96,8 @@ impl Gateway {
             limit_bytes: MEMORY_LIMIT.with_label_values(&[&name]).get() as u64,
             name,
         });
+        let outbox = self.outbox.iter().flat_map(|outbox| outbox.attention());
+        let outbox = outbox.filter(|it| it.topic.as_ref().is_none_or(|topic| permit.see(topic).is_ok()));
         Ok(Overview {
             host: host_name(),
             uptime: process::STARTED.elapsed(),
@@ -105,6 +109,7 @@ impl Gateway {
             shares: shares.collect(),
             resident_bytes: process::resident_bytes(),
             groups,
+            outbox: outbox.map(|it| it.text).collect(),
         })
     }
 }

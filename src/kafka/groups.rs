@@ -5,6 +5,7 @@ mod identity;
 mod remove;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI16, Ordering};
 use std::time::Duration;
 
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
@@ -24,6 +25,8 @@ use crate::record::{Checkpoint, GroupName, TopicPartition};
 const COMMIT: &str = "committing offsets";
 const LOOKUP: &str = "looking up the group's offsets";
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// The first version of `OffsetFetch` that can (KIP-447).
+const WAITS_FOR_TRANSACTIONS: i16 = 7;
 
 /// A group's checkpoints, and the membership under which they were built.
 #[derive(Clone)]
@@ -35,6 +38,12 @@ pub struct GroupOffsets {
 }
 
 impl GroupOffsets {
+    /// For a group that nobody joins, so only a transactional id's epoch can refuse them.
+    pub fn without_members(group: GroupName, at: TopicPartition, checkpoint: Checkpoint) -> Self {
+        let generation = Generation { member_id: String::new(), instance_id: None, number: -1 };
+        Self { group, generation, checkpoints: vec![(at, checkpoint)] }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.checkpoints.is_empty()
     }
@@ -74,6 +83,25 @@ impl Cluster {
         partitions.iter().map(|at| found.get(at).cloned().ok_or_else(|| unanswered(at))).collect()
     }
 
+    /// Fails where the group's coordinator is too old for `committed` to wait for a transaction.
+    pub async fn require_stable_offsets(&self, group: &GroupName) -> Result<()> {
+        let read = |response: OffsetFetchResponse| Fault::check(response.error_code);
+        let version = AtomicI16::new(0);
+        let build = |used| {
+            version.store(used, Ordering::Relaxed);
+            OffsetFetchRequest::default().with_group_id(wire_id(group))
+        };
+        let found = self.ask_coordinator(&Coordinator::Group(group.to_string()), LOOKUP_TIMEOUT, build, read).await;
+        found.map_err(during(LOOKUP))?.map_err(|fault| fault.translate(LOOKUP))?;
+        if version.into_inner() < WAITS_FOR_TRANSACTIONS {
+            return Err(Error::new(
+                Reason::Unsupported,
+                "this needs Kafka 2.5, to read offsets that a transaction wrote",
+            ));
+        }
+        Ok(())
+    }
+
     /// Those of `sorted` once no transaction is committing them, or else all of the group's as they are.
     pub(super) async fn fetch_offsets(
         &self,
@@ -87,7 +115,7 @@ impl Cluster {
             };
             let topics = sorted.map(|sorted| by_topic(sorted, |at| at).map(topic).collect());
             let request = OffsetFetchRequest::default().with_group_id(wire_id(group));
-            request.with_topics(topics).with_require_stable(version >= 7 && sorted.is_some())
+            request.with_topics(topics).with_require_stable(version >= WAITS_FOR_TRANSACTIONS && sorted.is_some())
         };
         let read = |response: OffsetFetchResponse| {
             Fault::check(response.error_code)?;

@@ -203,6 +203,17 @@ impl TransactionCoordinator {
     }
 }
 
+impl Cluster {
+    /// Fails if the ACLs hide that id. It changes nothing.
+    pub async fn find_transactional_id(&self, id: &str) -> Result<(), Error> {
+        match self.coordinator(&Coordinator::Transaction(id.into())).await {
+            // A cluster has no coordinator until a moment after it is first asked for one.
+            Err(error) if error.reason == Reason::KafkaUnavailable => Ok(()),
+            found => found.map(drop).map_err(during(format!("the transactional id {id}"))),
+        }
+    }
+}
+
 fn newest_for<R: Api>(kip_890: bool) -> impl FnOnce(&Versions) -> Result<i16, Error> {
     move |versions| versions.newest_up_to::<R>(if kip_890 { R::NEWEST } else { LAST_BEFORE_KIP_890 })
 }

@@ -6,11 +6,10 @@ use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::{Database, failed, unavailable};
+use super::{Database, check_format, failed, unavailable};
 use crate::error::Result;
 use crate::record::{Checkpoint, GroupName, TopicName, TopicPartition};
 
-const FORMAT: u32 = 1;
 const CREATE: &str = include_str!("table.sql");
 
 const DESCRIBE: &str = "
@@ -78,13 +77,7 @@ pub(super) async fn prepare(client: &Client) -> Result<()> {
             }
         }
     };
-    // Tools that copy schemas may drop comments, so a table without one is in the first format.
-    match comment.strip_prefix("postern format ").and_then(|format| format.parse::<u32>().ok()) {
-        Some(format) if format > FORMAT => Err(unavailable(format!(
-            "postern_offsets is in format {format}, and this gateway knows only format {FORMAT}; upgrade it"
-        ))),
-        _ => Ok(()),
-    }
+    check_format("postern_offsets", &comment)
 }
 
 async fn describe(client: &Client) -> Result<Option<String>> {

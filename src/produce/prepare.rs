@@ -16,9 +16,9 @@ use crate::memory::{Account, Pool};
 use crate::record::{Record, STATE_TOPIC_PREFIX, TopicName};
 
 // What the gateway holds for each, beside its bytes.
-const REQUEST_OVERHEAD: usize = 512;
-const RECORD_OVERHEAD: usize = 448;
-const HEADER_OVERHEAD: usize = 128;
+pub const REQUEST_OVERHEAD: usize = 512;
+pub const RECORD_OVERHEAD: usize = 448;
+pub const HEADER_OVERHEAD: usize = 128;
 
 /// A valid request for a topic that exists. Each record gets one result, at the latest when this is dropped.
 pub struct Prepared {
@@ -136,6 +136,10 @@ impl Producer {
         known.as_ref().map_or(&self.destinations.other, |known| &known.metrics).failed(outcome).inc_by(records as u64);
     }
 
+    pub fn max_record_size(&self, topic: &TopicName) -> usize {
+        self.destinations.profile(topic).1.max_record_size
+    }
+
     /// One bad record refuses them all. `body_bytes` is the size of the body that they borrow from.
     ///
     /// `ids` is empty, or has the message id that each record has in every attempt.
@@ -225,7 +229,7 @@ impl Producer {
 }
 
 /// A caller's record there could remove a group's snapshot.
-fn refuse_state_topic(name: &TopicName) -> Result<()> {
+pub fn refuse_state_topic(name: &TopicName) -> Result<()> {
     if name.as_str().starts_with(STATE_TOPIC_PREFIX) {
         return Err(Error::new(
             Reason::InvalidTopic,

@@ -1,5 +1,7 @@
 //! A transactional id's I/O: it carries out the steps of one transaction at a time.
 
+mod shared;
+
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -7,11 +9,12 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
+pub use self::shared::{SharedId, Unconfirmed};
 use super::accumulator::{Entry, Policy, Records};
 use super::metrics::{NO_PROFILE, TRANSACTION_CALLS, TRANSACTIONS};
 use super::sender::Sender;
 use super::transaction::{Epoch, Next, Step, Transaction, TransactionError};
-use super::{Failure, Prepared, Report, Writes, Written};
+use super::{Failure, Outcome, Prepared, Report, Writes, Written};
 use crate::config::{Config, Tuning};
 use crate::error::{Error, Reason, Result};
 use crate::kafka::{Backoff, GroupOffsets, Topics, TransactionCoordinator, TransactionFault};
@@ -32,6 +35,9 @@ struct Writer {
     epoch: Option<Epoch>,
     /// Made for the first records, and again after any that failed.
     sender: Option<Sender>,
+    initialisations: u64,
+    /// Where it is wanted: each write that Kafka will never take, by its index. Writing then goes on past the first.
+    refused: Option<Vec<(usize, Error)>>,
 }
 
 impl Transactor {
@@ -41,14 +47,8 @@ impl Transactor {
         let own = config.transactions.id.clone().unwrap_or_else(|| format!("postern-{}", uuid::Uuid::new_v4()));
         // A slash cannot be in `transactions.id`, so no two pods' ids collide.
         let id = group.map_or(own.clone(), |group| format!("{own}/{group}"));
-        let (cluster, timeout) = (&topics.cluster, config.transactions.timeout);
-        let tuning = Tuning { linger: Duration::ZERO, delivery_timeout: timeout, ..config.producer.tuning(None) };
-        let policy =
-            Policy { transactional: true, retry_backoff: RETRY_BACKOFF, ..Policy::new(tuning, config, cluster) };
-        let coordinator = TransactionCoordinator::new(cluster, id.clone(), timeout);
-        let writer = Writer { id, topics: topics.clone(), coordinator, policy, epoch: None, sender: None };
-        let writer = Arc::new(Mutex::new(writer));
-        if config.transactions.id.is_some() && !cluster.is_demo() {
+        let writer = Arc::new(Mutex::new(Writer::new(config, topics, id)));
+        if config.transactions.id.is_some() && !topics.cluster.is_demo() {
             let writer = writer.clone();
             runtime.spawn(async move {
                 if let Err(TransactionError::Aborted(error)) = writer.lock().await.run(&[], None).await {
@@ -76,17 +76,30 @@ impl Transactor {
         let panicked =
             |error: tokio::task::JoinError| TransactionError::Unknown(Error::new(Reason::Internal, error.to_string()));
         let result = tokio::spawn(run).await.map_err(panicked).flatten();
-        let outcome = match &result {
-            Ok(_) => "committed",
-            Err(TransactionError::Aborted(_)) => "aborted",
-            Err(TransactionError::Unknown(_)) => "unknown",
-        };
-        TRANSACTIONS.with_label_values(&[outcome]).inc();
+        count(&result);
         result
     }
 }
 
+fn count<T>(result: &Result<T, TransactionError>) {
+    let outcome = match result {
+        Ok(_) => "committed",
+        Err(TransactionError::Aborted(_)) => "aborted",
+        Err(TransactionError::Unknown(_)) => "unknown",
+    };
+    TRANSACTIONS.with_label_values(&[outcome]).inc();
+}
+
 impl Writer {
+    fn new(config: &Config, topics: &Arc<Topics>, id: String) -> Self {
+        let (cluster, timeout) = (&topics.cluster, config.transactions.timeout);
+        let tuning = Tuning { linger: Duration::ZERO, delivery_timeout: timeout, ..config.producer.tuning(None) };
+        let policy =
+            Policy { transactional: true, retry_backoff: RETRY_BACKOFF, ..Policy::new(tuning, config, cluster) };
+        let (coordinator, topics) = (TransactionCoordinator::new(cluster, id.clone(), timeout), topics.clone());
+        Self { id, topics, coordinator, policy, epoch: None, sender: None, initialisations: 0, refused: None }
+    }
+
     /// Returns where each record is, in order.
     async fn run(
         &mut self,
@@ -94,6 +107,11 @@ impl Writer {
         offsets: Option<&GroupOffsets>,
     ) -> Result<Vec<Written>, TransactionError> {
         check_topics(&self.topics, writes, false).await.map_err(TransactionError::Aborted)?;
+        self.forget_idle();
+        self.transact(writes, offsets).await
+    }
+
+    fn forget_idle(&mut self) {
         if let Some(sender) = &mut self.sender {
             sender.accumulator.forget_idle(Instant::now());
             // A partition whose sequence was forgotten can begin again only under a new epoch.
@@ -101,6 +119,14 @@ impl Writer {
                 (self.epoch, self.sender) = (None, None);
             }
         }
+    }
+
+    /// It begins by taking an epoch only if it has none.
+    async fn transact(
+        &mut self,
+        writes: &[&Prepared],
+        offsets: Option<&GroupOffsets>,
+    ) -> Result<Vec<Written>, TransactionError> {
         let (timeout, mut written) = (self.policy.tuning.delivery_timeout, Vec::new());
         let mut transaction =
             Transaction::new(self.epoch.take(), !writes.is_empty(), offsets.is_some(), timeout, Instant::now());
@@ -150,6 +176,7 @@ impl Writer {
         match (step, offsets) {
             (Step::Initialise, _) => {
                 tracing::debug!(id = self.id, "taking a new producer epoch for transactions");
+                self.initialisations += 1;
                 return coordinator.initialise().await.map(|(producer, kip_890)| Some(Epoch { producer, kip_890 }));
             }
             (Step::AddPartitions(epoch), _) => {
@@ -158,6 +185,13 @@ impl Writer {
                     Err(TransactionFault::Refused(error)) if error.reason == Reason::UnknownTopic => {
                         check_topics(&self.topics, writes, true).await.map_err(TransactionFault::Refused)?;
                         return Err(TransactionFault::Unavailable(error));
+                    }
+                    // Offsets go first, so the transactional id has been allowed by now.
+                    Err(TransactionFault::Refused(error)) if error.reason == Reason::KafkaDenied => {
+                        if let Some(refused) = &mut self.refused {
+                            refused.extend((0..writes.len()).map(|write| (write, error.clone())));
+                        }
+                        return Err(TransactionFault::Refused(error));
                     }
                     added => added?,
                 }
@@ -180,7 +214,7 @@ impl Writer {
     async fn write(&mut self, epoch: Epoch, writes: &[&Prepared]) -> Result<Vec<Written>> {
         let new = || Sender::new(self.policy, &self.topics, NO_PROFILE, Arc::default());
         let (mut sender, now) = (self.sender.take().unwrap_or_else(new), Instant::now());
-        let mut records = Outgoing::new(writes, now);
+        let mut records = Outgoing::new(writes, self.refused.as_mut(), now);
         sender.options.transaction = Some((self.id.clone(), epoch.kip_890));
         if sender.accumulator.producer() != Some(epoch.producer) {
             sender.accumulator.handle_producer(&mut records, Ok(epoch.producer), now);
@@ -224,13 +258,14 @@ struct Outgoing<'a> {
     results: Vec<Vec<Option<Written>>>,
     open: usize,
     failure: Option<Arc<Error>>,
+    refused: Option<&'a mut Vec<(usize, Error)>>,
 }
 
 impl<'a> Outgoing<'a> {
-    fn new(writes: &'a [&'a Prepared], now: Instant) -> Self {
+    fn new(writes: &'a [&'a Prepared], refused: Option<&'a mut Vec<(usize, Error)>>, now: Instant) -> Self {
         let results: Vec<_> = writes.iter().map(|write| vec![None; write.records.len()]).collect();
         let (open, began) = (results.iter().map(Vec::len).sum(), (now, jiff::Timestamp::now().as_millisecond()));
-        Self { writes, began, results, open, failure: None }
+        Self { writes, began, results, open, failure: None, refused }
     }
 }
 
@@ -255,7 +290,14 @@ impl Records for Outgoing<'_> {
             Ok(written) => self.results[entry.request as usize][entry.record as usize] = Some(written),
             // It follows from another failure, or else from nothing that the caller did.
             Err(failure) if failure.error.reason == Reason::Overtaken => {}
-            Err(failure) => drop(self.failure.get_or_insert(failure.error)),
+            Err(Failure { error, outcome }) => match (&mut self.refused, error.reason) {
+                (Some(refused), Reason::InvalidRecord | Reason::RecordTooLarge | Reason::KafkaDenied)
+                    if outcome == Outcome::NotWritten =>
+                {
+                    refused.push((entry.request as usize, Error::clone(&error)));
+                }
+                _ => drop(self.failure.get_or_insert(error)),
+            },
         }
     }
 }

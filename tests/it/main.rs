@@ -14,6 +14,7 @@ mod examples;
 mod limits;
 mod manual;
 mod observe;
+mod outbox;
 mod producing;
 mod rest_proxy;
 mod schemas;

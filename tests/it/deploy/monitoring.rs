@@ -23,7 +23,9 @@ async fn scrape() -> String {
         free_port()
     );
     let collector = format!("http://127.0.0.1:{}", free_port());
-    let gateway = Gateway::builder().config(config).env("POSTERN_TRACES__ENDPOINT", collector).start().await;
+    let builder = Gateway::builder().config(config).env("POSTERN_TRACES__ENDPOINT", collector);
+    let database = format!("postgres://nobody@127.0.0.1:{}", free_port());
+    let gateway = builder.env("POSTERN_POSTGRES__URL", database).env("POSTERN_OUTBOX__TABLE", "outbox").start().await;
     framed.produce([Record::keyless("not Avro")]).await;
     gateway.post(&format!("/v1/topics/{framed}/read"), json!({"from": "earliest", "wait_ms": 60_000})).await.ok();
     gateway.post(&format!("/v1/topics/{topic}/records"), json!({"value": 1})).await.ok();

@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["ops"],
     &["api"],
     &["gateway"],
-    &["consume"],
+    &["consume", "outbox"],
     &["produce"],
     &["kafka", "postgres", "ledger", "schema"],
     &["memory"],

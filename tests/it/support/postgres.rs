@@ -10,9 +10,10 @@ use tempfile::TempDir;
 use tokio_postgres::NoTls;
 
 use super::certificates::Identity;
+use super::page::Page;
 use super::process::{Process, free_port};
 
-const PASSWORD: &str = "test-password-4711";
+pub(super) const PASSWORD: &str = "test-password-4711";
 /// PostgreSQL refuses to run as root, so under root it runs as `nobody`.
 const NOBODY: u32 = 65534;
 
@@ -91,9 +92,7 @@ impl Postgres {
         let (program, arguments) = command_line.split_once(' ').unwrap();
         let mut command = Command::new(locate(program));
         command.args(arguments.split(' ')).current_dir(self.directory.path()).env("LC_ALL", "C");
-        let nobody = NOBODY.to_string();
-        let user = ["--reuid", &nobody, "--regid", &nobody, "--clear-groups"];
-        Process::launch(program, if is_root() { &user } else { &[] }, &command, Stdio::null())
+        launch(program, &command)
     }
 
     fn write(&self, name: &str, content: &[u8]) {
@@ -114,11 +113,22 @@ impl Drop for Postgres {
     }
 }
 
+/// A block of SQL in the outbox's guide, counted from 0: the table, an insert, and how to mend a row.
+pub fn outbox_sql(block: usize) -> String {
+    Page::read("docs/outbox.md").blocks("sql")[block].to_owned()
+}
+
+pub(super) fn launch(name: &str, command: &Command) -> Process {
+    let nobody = NOBODY.to_string();
+    let user = ["--reuid", &nobody, "--regid", &nobody, "--clear-groups"];
+    Process::launch(name, if is_root() { &user } else { &[] }, command, Stdio::null())
+}
+
 fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
 }
 
-fn hand_over(path: &Path, mode: u32) {
+pub(super) fn hand_over(path: &Path, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
     if is_root() {
         chown(path, Some(NOBODY), Some(NOBODY)).unwrap();

@@ -22,6 +22,7 @@ pub fn render(overview: &Overview, refusals: &[Refusals]) -> Markup {
         let failing = html! { a href="#producing" { "Writes" } " to " (topic.topic) " fail, " (rate(topic.failed_per_second)) " a second" };
         items.push((Scope::Gateway, failing));
     }
+    items.extend(overview.outbox.iter().map(|text| (Scope::Gateway, html! { "Outbox: " (printable(text)) })));
     for look in [trouble, pause, full_partitions, stuck, dead_letters] {
         for group in &overview.groups {
             // An outage is every group's trouble, and is said once.
