@@ -12,6 +12,7 @@ mod data;
 mod floor;
 mod footprint;
 mod options;
+mod outbox;
 mod produce;
 mod report;
 mod rows;
@@ -88,6 +89,7 @@ async fn measure(bench: &Bench, row: &Row) -> Vec<Line> {
         Work::Produce(load) => produce::measure(bench, row, &site, load).await,
         Work::Consume(load) => consume::measure(bench, row, &site, load).await,
         Work::PastWaiting => waiting::measure(bench, row, &site).await,
+        Work::Outbox(load) => outbox::measure(bench, row, &site, *load).await,
         Work::Trip => trip::measure(bench, row, &site).await,
         Work::Footprint(situation) => footprint::measure(bench, row, &site, *situation).await,
     }

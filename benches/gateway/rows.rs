@@ -12,7 +12,7 @@ use crate::footprint::Situation;
 use crate::sample::Measure;
 use crate::site::Broker;
 use crate::target::{Base, Target};
-use crate::{consume, produce, waiting};
+use crate::{consume, outbox, produce, waiting};
 
 pub enum Work {
     Produce(produce::Load),
@@ -21,6 +21,7 @@ pub enum Work {
     PastWaiting,
     /// A record's way from a produce call to a waiting receiver.
     Trip,
+    Outbox(outbox::Load),
     Footprint(Situation),
 }
 
@@ -76,6 +77,7 @@ impl Row {
             Work::Consume(load) => load.to_string(),
             Work::PastWaiting => format!("Consume and ack while {} other records of the group wait", waiting::WAITING),
             Work::Trip => "From a produce call to a waiting receiver, otherwise idle".to_owned(),
+            Work::Outbox(load) => load.describe().to_owned(),
             Work::Footprint(situation) => situation.describe().to_owned(),
         };
         let Shape { partitions, keys, value_bytes, content, headers, serializer } = self.shape;

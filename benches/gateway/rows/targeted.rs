@@ -9,14 +9,14 @@ use crate::footprint::Situation;
 use crate::sample::Measure::{Cpu, Load, Memory, OfUsualRate, P50, P99, Rate};
 use crate::site::Broker;
 use crate::target::Base::{Absolute, AnyPeer, Peer};
-use crate::{consume, produce};
+use crate::{consume, outbox, produce};
 
 pub const CALLS: &[Api] = &[Rest, Grpc];
 pub const CALLS_AND_STREAM: &[Api] = &[Rest, Grpc, Stream];
 const KILOBYTE: Shape = Shape { value_bytes: 1000, ..Shape::USUAL };
 
 pub fn rows() -> Vec<Row> {
-    producing().into_iter().chain(consuming()).chain(footprints()).collect()
+    producing().into_iter().chain(consuming()).chain(outboxes()).chain(footprints()).collect()
 }
 
 fn producing() -> Vec<Row> {
@@ -108,6 +108,15 @@ fn consuming() -> Vec<Row> {
             5.0,
             Absolute,
         ),
+    ]
+}
+
+fn outboxes() -> Vec<Row> {
+    const NO_API: &[Api] = &[Api::None];
+    let row = |name, load| Row::new(name, Work::Outbox(load), NO_API).without_peers();
+    vec![
+        row("outbox-backlog", outbox::Load::Backlog).target(NO_API, Rate, 20_000.0, Absolute),
+        row("outbox-idle", outbox::Load::Idle).target(NO_API, P99, 50.0, Absolute),
     ]
 }
 
