@@ -96,7 +96,8 @@ async fn roll(consumer_settings: impl Fn(usize) -> String) {
 
 /// Waits until every application has handled more records, and some have become dead letters.
 async fn all_work(site: &Site) {
-    let (before, letters) = (site.history.lock().handled_by, site.dead.end_offsets().await);
+    let letters = site.dead.end_offsets().await;
+    let before = site.history.lock().handled_by;
     eventually("every application to get records", async || {
         let now = site.history.lock().handled_by;
         let mut counts = now.as_flattened().iter().zip(before.as_flattened());
