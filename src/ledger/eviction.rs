@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::evicted::{Entry, NO_KEY};
 use super::partition::{Partition, Phase};
-use super::review::HORIZON;
+use super::review::{HORIZON, STUCK_ATTEMPTS};
 use super::schedule::whole_ms;
 use super::slot::{self, BatchSizeCap, IN_PARTITION, Slot, SlotId, State, Wait};
 use super::{Assignment, Ledger, Map, Time};
@@ -23,32 +23,43 @@ const FRUITLESS_PAUSE: Duration = Duration::from_millis(100);
 /// worth reading twice.
 const HOT_AFTER: Duration = Duration::from_secs(1);
 
+/// Why memory is wanted. Each evicts what waits for long.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pressure {
+    /// To have some in hand, or to fetch evicted records again.
+    Ahead,
+    /// A fresh record has no room. Records that keep failing make way too, however soon they are due.
+    KeptOut,
+    /// And receivers go without. What is far back in a key queue that moves slowly makes way too.
+    Starved,
+}
+
 impl Ledger {
-    /// Evicts what waits, in every partition. With `hot_keys`, also what is far back in a key queue that moves slowly.
-    /// Returns whether it freed any memory.
-    pub(super) fn relieve(&mut self, hot_keys: bool, now: Time) -> bool {
-        if now < self.memory.relieve_at[usize::from(hot_keys)] {
+    /// Evicts in every partition. Returns whether it freed any memory.
+    pub(super) fn relieve(&mut self, pressure: Pressure, now: Time) -> bool {
+        if now < self.memory.relieve_at[pressure as usize] {
             return false;
         }
         let is_hot = |it: &Partition| it.unsettled.head.is_some_and(|id| self.slots[id].since + HOT_AFTER <= now);
         let active = self.partitions.iter().filter(|(_, it)| it.phase == Phase::Active);
-        let chosen = active.filter(|(_, it)| if hot_keys { is_hot(it) } else { it.has_waits() });
+        let chosen = active.filter(|(_, it)| if pressure == Pressure::Starved { is_hot(it) } else { it.has_waits() });
         let chosen: Vec<Assignment> = chosen.map(|(&assignment, _)| assignment).collect();
         let before = self.memory.admitted_bytes;
         let mut spared_bytes = self.memory.refetch_limit();
         for assignment in chosen {
-            self.relieve_partition(assignment, hot_keys, &mut spared_bytes, now);
+            self.relieve_partition(assignment, pressure, &mut spared_bytes, now);
         }
         let freed_bytes = before - self.memory.admitted_bytes;
         if freed_bytes <= before / 8 {
-            self.memory.relieve_at[usize::from(hot_keys)] = now + FRUITLESS_PAUSE;
+            self.memory.relieve_at[pressure as usize] = now + FRUITLESS_PAUSE;
         }
         self.prune_ready();
         freed_bytes > 0
     }
 
     /// `spared_bytes` of failed records stay, so that a few stuck ones are listed with their keys and cost no fetch.
-    fn relieve_partition(&mut self, assignment: Assignment, hot_keys: bool, spared_bytes: &mut usize, now: Time) {
+    fn relieve_partition(&mut self, assignment: Assignment, pressure: Pressure, spared_bytes: &mut usize, now: Time) {
+        let hot_keys = pressure == Pressure::Starved && self.config.ordering() == Ordering::Key;
         let partition = &self.partitions[assignment];
         let key_bytes = self.memory.refetch_limit().min(partition.bytes / partition.key_queues.len().max(1)) / 2;
         let (mut next, mut ahead_bytes) = (partition.unsettled.head, Map::<u64, usize>::default());
@@ -57,7 +68,7 @@ impl Ledger {
             next = slot.links[IN_PARTITION].next;
             let cost = slot::cost(&slot.payload);
             let mut is_far_back = false;
-            if let Some(key) = slot.queue_key().filter(|_| hot_keys && self.config.ordering() == Ordering::Key) {
+            if let Some(key) = slot.queue_key().filter(|_| hot_keys) {
                 let ahead = ahead_bytes.entry(key).or_default();
                 is_far_back = *ahead > key_bytes && !slot.refetched;
                 *ahead += cost;
@@ -67,7 +78,9 @@ impl Ledger {
             }
             let is_far_off = match slot.state {
                 State::Scheduled { due_ms } => self.clock.time_of(due_ms) > now + KEEP,
-                State::BackingOff { until } if until > now + KEEP => {
+                State::BackingOff { until }
+                    if until > now + KEEP || pressure != Pressure::Ahead && self.must_make_way(slot) =>
+                {
                     let spared = !slot.refetched && cost <= *spared_bytes;
                     *spared_bytes -= if spared { cost } else { 0 };
                     !spared
@@ -78,6 +91,15 @@ impl Ledger {
                 self.evict(id);
             }
         }
+    }
+
+    /// Such records take turns in the room for refetching, so their retries come late while memory is short. Where the
+    /// partition is one queue there is nothing to read on for, and the outage guard makes room in its own way.
+    fn must_make_way(&self, slot: &Slot) -> bool {
+        slot.failures.attempts >= STUCK_ATTEMPTS
+            && !slot.refetched
+            && self.config.ordering() != Ordering::Partition
+            && !self.is_held_back(slot)
     }
 
     /// Whether an earlier record of its key will keep it waiting for long.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::checkpoint::History;
+use super::eviction::Pressure;
 use super::failure::redriven_for;
 use super::key_queues::order_key_of;
 use super::partition::{Partition, Phase};
@@ -91,7 +92,7 @@ impl Ledger {
         }
         let lacks_memory =
             self.intake.blocked.iter().filter_map(|it| self.partitions.get(it)).any(|it| self.lacks_memory(it));
-        if lacks_memory && self.relieve(true, now) {
+        if lacks_memory && self.relieve(Pressure::Starved, now) {
             self.follow_up(now);
             return Some(now);
         }
@@ -168,7 +169,7 @@ impl Ledger {
             return self.admit(assignment, now);
         }
         let has_memory = |ledger: &Self| ledger.has_memory_to_resume(&ledger.partitions[assignment]);
-        if !(has_memory(self) || self.relieve(false, now) && has_memory(self)) {
+        if !(has_memory(self) || self.relieve(Pressure::KeptOut, now) && has_memory(self)) {
             return false;
         }
         let partition = &self.partitions[assignment];
@@ -191,7 +192,7 @@ impl Ledger {
             if !settled {
                 let fits = self.checkpoint_has_room(partition, offset, 1);
                 let has_memory = |ledger: &Self| ledger.has_memory(&ledger.partitions[assignment], bytes, 1);
-                if !(fits && (has_memory(self) || self.relieve(false, now) && has_memory(self))) {
+                if !(fits && (has_memory(self) || self.relieve(Pressure::KeptOut, now) && has_memory(self))) {
                     self.partitions[assignment].kept_out_bytes = bytes;
                     if !fits {
                         self.outgrow(assignment);

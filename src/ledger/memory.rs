@@ -9,6 +9,7 @@
 //! fetching them again, so that they never wait for the records that wait for them.
 
 use super::evicted::ENTRY_BYTES;
+use super::eviction::Pressure;
 use super::partition::{Partition, Phase};
 use super::slot::{self, SlotId};
 use super::{Ledger, Time};
@@ -22,8 +23,8 @@ pub(super) struct Memory {
     pub evicted_bytes: usize,
     /// The part of `admitted_bytes` that was fetched again and has not been delivered since.
     pub refetched_bytes: usize,
-    /// When eviction may next be tried, without hot keys and with them.
-    pub relieve_at: [Time; 2],
+    /// When eviction may next be tried, for each `Pressure`.
+    pub relieve_at: [Time; 3],
     /// The largest record when the capacity was last found full, and its cost.
     largest: Option<(SlotId, usize)>,
 }
@@ -137,7 +138,7 @@ impl Ledger {
     pub fn handle_capacity(&mut self, capacity_bytes: usize, now: Time) {
         self.memory.capacity_bytes = capacity_bytes;
         if self.memory.admitted_bytes > self.memory.pool_bytes() / 2 || !self.refetches.stalled.is_empty() {
-            self.relieve(false, now);
+            self.relieve(Pressure::Ahead, now);
         }
         if self.memory.is_full() {
             let active = self.partitions.iter().filter(|(_, partition)| partition.phase == Phase::Active);

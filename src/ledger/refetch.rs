@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::evicted::{Entry, NO_KEY};
+use super::eviction::Pressure;
 use super::intake::is_worth_a_jump;
 use super::partition::Partition;
 use super::review::HORIZON;
@@ -125,7 +126,7 @@ impl Ledger {
         let kept_out_bytes = self.sweep(assignment).kept_out_bytes;
         let has_room = |ledger: &Self| ledger.memory.has_room_to_refetch(kept_out_bytes);
         let is_for_skip = !self.partitions[assignment].skipped.is_empty();
-        if !(is_for_skip || has_room(self) || self.relieve(false, now) && has_room(self)) {
+        if !(is_for_skip || has_room(self) || self.relieve(Pressure::Ahead, now) && has_room(self)) {
             return self.stall(assignment);
         }
         self.refetches.reads += 1;

@@ -27,7 +27,7 @@ const PAUSE_PER_ENTRY: Duration = Duration::from_nanos(100);
 const PAUSE_PER_KEY: Duration = Duration::from_micros(1);
 
 /// A record that has failed this often is taken to fail again.
-const STUCK_ATTEMPTS: u32 = 3;
+pub(super) const STUCK_ATTEMPTS: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Review {

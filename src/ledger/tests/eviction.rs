@@ -55,6 +55,28 @@ fn other_keys_get_past_a_hot_one() {
 }
 
 #[test]
+fn keys_that_are_retried_often_and_fill_the_memory_keep_no_other_waiting() {
+    let backoff = crate::config::Backoff::Doubling { min: Duration::from_millis(20), max: Duration::from_millis(500) };
+    let mut gateway = Gateway::new(GroupConfig { backoff, ..GroupConfig::default() }, 200_000, log(300, 300, 2_000));
+    let (mut attempts, mut acked) = ([0; 300], Vec::new());
+    for _ in 0..600 {
+        for delivery in gateway.receive(500) {
+            attempts[delivery.record.offset as usize] = delivery.attempt;
+            if delivery.record.offset < 200 {
+                gateway.rig.retry(delivery.receipt);
+            } else {
+                gateway.rig.ack(delivery.receipt);
+                acked.push(delivery.record.offset);
+            }
+        }
+        gateway.pass(Duration::from_millis(100));
+        assert!(gateway.rig.ledger.used_bytes() <= 200_000);
+    }
+    assert_eq!(acked, Vec::from_iter(200..300));
+    assert!(attempts[..200].iter().all(|&attempt| attempt > 5), "each is still retried: {attempts:?}");
+}
+
+#[test]
 fn a_capacity_that_shrinks_is_taken_back_from_a_stuck_key_and_loses_nothing() {
     let mut gateway = Gateway::new(GroupConfig::default(), DEFAULT_CAPACITY, log(1_000, 1, 1_000));
     let held = gateway.receive(1);
