@@ -35,7 +35,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often redrive progress is renewed: far below `offsets.retention.minutes`, which is a week by default.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// Receivers are served between such steps.
+/// The machine acts between such steps, so receivers that wait already are served. New calls wait for the next turn.
 const REFETCHED_AT_ONCE: usize = 1_024;
 
 /// Groups share these. The allocator keeps about half a megabyte for each thread, which 100 groups cannot afford.
