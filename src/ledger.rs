@@ -46,7 +46,9 @@ use slab::Slab;
 
 pub use batches::{Batch, Delivery, LeaseRequest, Window};
 pub use census::{Stuck, Waiting};
-pub use checkpoint::{Attachment, MAX_METADATA_CHARS, MAX_POINTER_BYTES, MAX_SNAPSHOT_BYTES, is_sound_snapshot};
+pub use checkpoint::{
+    Attachment, MAX_METADATA_CHARS, MAX_POINTER_BYTES, MAX_SNAPSHOT_BYTES, Overflow, is_sound_snapshot,
+};
 pub use commit::{CommitOutcome, Saved, Ticket};
 pub use continuation::Claim;
 pub use failure::{DeadLetter, MAX_REASON_BYTES, REDRIVE_GROUP, REDRIVE_TOPIC, Skipped, redriven_for};
@@ -180,6 +182,8 @@ pub struct Ledger {
     leases: leases::Leases,
     commits: commit::Commits,
     transactions: VecDeque<transactions::Transaction>,
+    /// Whether some of the group's acks are known to be transactions', here or at an earlier owner.
+    has_transacted: bool,
     metadata_limit: metadata_limit::MetadataLimit,
     storing: storage::Storing,
     refetches: refetch::Refetches,
@@ -212,6 +216,7 @@ impl Ledger {
             leases: leases::Leases::default(),
             commits: commit::Commits::default(),
             transactions: VecDeque::new(),
+            has_transacted: false,
             storing: Default::default(),
             refetches: Default::default(),
             redrive_news: false,

@@ -89,6 +89,7 @@ impl Machine {
     }
 
     pub fn handle(&mut self, event: Event) {
+        self.context.is_unpacking &= matches!(event, Event::BufferEmpty);
         match event {
             Event::Time(now, conditions) => self.context.begin_turn(now, conditions),
             Event::Tick(readings) => self.tick(readings),
@@ -159,7 +160,9 @@ impl Machine {
 
     /// Does the next thing that the state allows. Returns whether more may follow from it.
     fn advance(&mut self) -> bool {
-        self.context.ledger.handle_time(self.context.now);
+        if !std::mem::take(&mut self.context.is_unpacking) {
+            self.context.ledger.handle_time(self.context.now);
+        }
         self.follow_ledger();
         self.resume_confirmed();
         if self.apply_commands().is_break() {
@@ -194,6 +197,7 @@ impl Machine {
         while let Some(action) = context.ledger.poll_action() {
             match action {
                 ledger::Action::Load { assignment, at } => {
+                    self.commits.bases.take(&at, context.now);
                     self.group_commands.await_load(context, &at);
                     self.offset_fetch.queue(context, assignment, at);
                 }
@@ -213,6 +217,7 @@ impl Machine {
                 }
                 ledger::Action::Released { at } => {
                     context.held.remove(&at);
+                    self.commits.bases.take(&at, context.now);
                     self.group_commands.forget(&at);
                     context.act(Action::Forget(at.clone()));
                     released.push(at);
@@ -247,6 +252,7 @@ impl Machine {
         context.trouble.expire(context.now);
         context.confirmations.time_out(context.now, &context.trouble);
         self.commits.repeat_if_in_doubt(context);
+        self.commits.bases.expire(context.now);
         self.assignment_check.start(context, readings.heartbeat_timed_out);
         self.dead_letters.report_held_back(context);
         self.redrives.tick(context);

@@ -3,7 +3,9 @@
 //!
 //! It is written past the producer, so no interceptor, serializer, route or full budget applies to it.
 
+mod bases;
 mod cleanup;
+mod frames;
 mod key;
 mod members;
 mod name;
@@ -19,6 +21,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 
+pub use self::bases::Bases;
+#[cfg(test)]
+pub use self::frames::{Assembly, unpack};
+pub use self::frames::{Draft, Frame, Written};
+#[cfg(test)]
+pub use self::key::Chunk;
 pub use self::key::Key;
 pub use self::members::{is_old, old_member, remove_old_listing};
 pub use self::name::name_of;

@@ -54,6 +54,8 @@ pub(super) struct Progress {
     pub histories: Vec<(i64, History)>,
     pub overflow: Option<Overflow>,
     pub redrives: Option<StoredRedrives>,
+    /// Whether its acks may be transactions'. A bare offset does not say, and has none above it that could repeat.
+    pub has_transacted: bool,
 }
 
 /// What has happened to an unsettled record.
@@ -75,17 +77,17 @@ impl History {
 
 /// Stands for the due times that had no room: the records below `to` that have none wait until the last of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Overflow {
+pub struct Overflow {
     pub to: i64,
     pub until_ms: i64,
 }
 
 impl Overflow {
-    pub fn of((offset, history): &(i64, History)) -> Option<Self> {
+    pub(super) fn of((offset, history): &(i64, History)) -> Option<Self> {
         history.due_ms.map(|until_ms| Self { to: offset + 1, until_ms })
     }
 
-    pub fn widen(self, other: Self) -> Self {
+    pub(super) fn widen(self, other: Self) -> Self {
         Self { to: self.to.max(other.to), until_ms: self.until_ms.max(other.until_ms) }
     }
 
@@ -159,20 +161,30 @@ impl Progress {
         encode_varint(self.base as u64, &mut bytes);
         encode_varint(span as u64, &mut bytes);
         if bitmap_bytes(span) <= self.list_bytes() {
-            encode_varint(BITMAP, &mut bytes);
+            self.write_form(BITMAP, &mut bytes);
             let start = bytes.len();
             bytes.resize(start + bitmap_bytes(span), 0);
             for bit in self.unsettled.iter().map(|offset| (offset - self.base) as usize) {
                 bytes[start + bit / 8] |= 1 << (bit % 8);
             }
         } else {
-            encode_varint(self.unsettled.len() as u64 + 1, &mut bytes);
+            self.write_form(self.unsettled.len() as u64 + 1, &mut bytes);
             let mut gaps = Gaps(self.base);
             for &offset in &self.unsettled {
                 gaps.encode(offset, &mut bytes);
             }
         }
         bytes
+    }
+
+    /// Format 1 has no field for `has_transacted`, and a full checkpoint has room only in its header. So the mark is a
+    /// needless last byte in this number, which every reader of the format accepts.
+    fn write_form(&self, form: u64, bytes: &mut Vec<u8>) {
+        encode_varint(form, bytes);
+        if let Some(last) = bytes.last_mut().filter(|_| self.has_transacted) {
+            *last |= 0x80;
+            bytes.push(0);
+        }
     }
 
     /// `None` for foreign, damaged or mismatched metadata. Ignoring it at worst repeats finished work.
@@ -193,7 +205,9 @@ impl Progress {
         number::<i64>(rest).filter(|&stored| stored == base)?;
         let span = number(rest)?;
         let high = base.checked_add(span)?;
-        let unsettled: Vec<i64> = match number(rest)? {
+        let (before, form) = (rest.len(), number(rest)?);
+        let has_transacted = before - rest.len() > encoded_len_varint(form);
+        let unsettled: Vec<i64> = match form {
             BITMAP => {
                 let bitmap = rest.split_off(..bitmap_bytes(span))?;
                 let bits = (0..span).filter(|bit| bitmap[(bit / 8) as usize] >> (bit % 8) & 1 == 1);
@@ -205,7 +219,7 @@ impl Progress {
                 offsets.take(MAX_RECORDS + 1).collect::<Option<_>>()?
             }
         };
-        (unsettled.len() <= MAX_RECORDS).then_some(Self { base, high, unsettled, ..Self::default() })
+        (unsettled.len() <= MAX_RECORDS).then_some(Self { base, high, unsettled, has_transacted, ..Self::default() })
     }
 }
 

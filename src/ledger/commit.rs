@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::checkpoint::MOST_POINTER_CHARS;
+use super::checkpoint::{MOST_POINTER_CHARS, Overflow};
 use super::partition::{Partition, Phase};
 use super::transactions::{Transaction, TransactionId};
 use super::{Action, Assignment, Ledger, Time};
@@ -15,7 +15,8 @@ use crate::record::{Checkpoint, TopicPartition};
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
-/// Under `async`, commits follow each other at once. Snapshots do so at this rate, or they would be all that is done.
+/// Under `async`, commits follow each other at once. Snapshots are built at this rate, or that would be all
+/// that is done.
 const SNAPSHOT_BYTES_PER_MS: usize = 4 << 10;
 
 /// Store all of this as one, and answer with `handle_commit`.
@@ -32,11 +33,18 @@ pub struct Saved {
     pub checkpoint: Checkpoint,
     /// The checkpoint of a partition that has outgrown the metadata, which then has only its acks, or nothing. The store
     /// writes it, and points to it in the metadata.
-    pub snapshot: Option<Bytes>,
+    pub snapshot: Option<Spilled>,
     /// One past the highest offset that the checkpoint has as settled.
     pub high: i64,
     /// After a seek or a reset: a store that only moves forward must take this one anyway.
     pub rewound: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Spilled {
+    pub bytes: Bytes,
+    /// Stands for its due times, in `handle_snapshot_gone`.
+    pub overflow: Option<Overflow>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,10 +64,16 @@ pub enum CommitOutcome {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+/// A partition in a commit.
+struct Carried {
+    offset: i64,
+    rewound: bool,
+    has_changes: bool,
+}
+
 struct InFlight {
     ticket: Ticket,
-    /// Each one's offset, and whether it was rewound.
-    partitions: BTreeMap<Assignment, (i64, bool)>,
+    partitions: BTreeMap<Assignment, Carried>,
     transactions: Vec<Transaction>,
     /// Whether it carries a partition that the ledger has since forgotten.
     orphaned: bool,
@@ -84,6 +98,11 @@ pub(super) struct Commits {
 
 impl Commits {
     pub fn touch(&mut self, partition: &mut Partition) {
+        partition.has_changes = true;
+        self.rewrite(partition);
+    }
+
+    fn rewrite(&mut self, partition: &mut Partition) {
         (partition.dirty, self.dirty) = (true, true);
     }
 
@@ -96,13 +115,12 @@ impl Commits {
         self.in_flight.as_ref().is_some_and(|commit| commit.partitions.contains_key(&assignment))
     }
 
-    /// The partition is being forgotten. Returns whether the commit in flight carries it.
+    /// The partition is being forgotten. Returns whether the commit in flight carries changes to it.
     pub fn orphan(&mut self, assignment: Assignment) -> bool {
-        let carried = self.carries(assignment);
-        if let Some(commit) = &mut self.in_flight {
-            commit.orphaned |= carried;
-        }
-        carried
+        let Some(commit) = &mut self.in_flight else { return false };
+        let carried = commit.partitions.get(&assignment);
+        commit.orphaned |= carried.is_some();
+        carried.is_some_and(|it| it.has_changes)
     }
 
     pub fn is_orphaned(&self) -> bool {
@@ -125,6 +143,13 @@ impl Ledger {
         let active = self.partitions.values_mut().filter(|partition| partition.phase == Phase::Active);
         for partition in active {
             self.commits.touch(partition);
+        }
+    }
+
+    /// Every active partition is committed again, though what is stored has all of it. So nothing is lost if that fails.
+    pub fn handle_rewrite(&mut self) {
+        for partition in self.partitions.values_mut().filter(|partition| partition.phase == Phase::Active) {
+            self.commits.rewrite(partition);
         }
     }
 
@@ -172,7 +197,9 @@ impl Ledger {
             let pad = padded_chars.is_none() && self.metadata_limit.is_probing();
             let (partition, is_padded) = self.save(assignment, pad, now);
             padded_chars = padded_chars.or(is_padded.then_some(self.metadata_limit.unrefused_chars));
-            partitions.insert(assignment, (partition.checkpoint.offset, partition.rewound));
+            let (offset, rewound) = (partition.checkpoint.offset, partition.rewound);
+            let has_changes = std::mem::take(&mut self.partitions[assignment].has_changes);
+            partitions.insert(assignment, Carried { offset, rewound, has_changes });
             saved.push(partition);
         }
         self.recount_storage();
@@ -183,7 +210,7 @@ impl Ledger {
             commits.confirmed = commits.started;
             return None;
         }
-        commits.snapshot_bytes = saved.iter().flat_map(|it| &it.snapshot).map(Bytes::len).sum();
+        commits.snapshot_bytes = saved.iter().flat_map(|it| &it.snapshot).map(|it| it.bytes.len()).sum();
         let chars = |it: &Saved| it.checkpoint.metadata.len() + it.snapshot.as_ref().map_or(0, |_| MOST_POINTER_CHARS);
         let longest_chars = saved.iter().map(chars).max().unwrap_or(0).min(self.metadata_limit.unrefused_chars);
         let commit = Commit { partitions: saved, transactions: transactions.iter().map(|it| it.id).collect() };
@@ -207,7 +234,7 @@ impl Ledger {
             outcome => outcome,
         };
         let stored = outcome == CommitOutcome::Stored;
-        for (assignment, (offset, rewound)) in commit.partitions {
+        for (assignment, Carried { offset, rewound, has_changes }) in commit.partitions {
             let Some(partition) = self.partitions.get_mut(&assignment) else { continue };
             if stored {
                 partition.committed = Some(offset);
@@ -218,7 +245,8 @@ impl Ledger {
                 continue;
             }
             partition.rewound |= rewound;
-            self.commits.touch(partition);
+            partition.has_changes |= has_changes;
+            self.commits.rewrite(partition);
             if let (Phase::Closing { failed_commits }, CommitOutcome::Failed) = (&mut partition.phase, outcome) {
                 *failed_commits += 1;
             }

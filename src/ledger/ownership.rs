@@ -1,6 +1,6 @@
 //! A partition's life in the ledger: assigned, loaded, perhaps restarted, released.
 
-use super::checkpoint::Progress;
+use super::checkpoint::{Overflow, Progress};
 use super::partition::{Partition, Phase};
 use super::progress::Start;
 use super::slot::{SlotId, State};
@@ -40,12 +40,33 @@ impl Ledger {
         snapshot: Option<&[u8]>,
         now: Time,
     ) {
-        let loading = self.partitions.get_mut(&assignment).filter(|it| it.phase == Phase::Loading && !it.premature);
-        if let Some(partition) = loading {
-            (partition.committed, partition.inherited_epoch) = (Some(checkpoint.offset), checkpoint.leader_epoch);
+        if self.end_loading(assignment, checkpoint) {
             let start = self.read_start(&self.partitions[assignment].at, checkpoint, snapshot, now);
             self.start(assignment, start, now);
         }
+    }
+
+    /// In place of `handle_loaded`. What was settled above the committed offset comes again, but nothing comes early.
+    pub fn handle_snapshot_gone(
+        &mut self,
+        assignment: Assignment,
+        checkpoint: &Checkpoint,
+        overflow: Option<Overflow>,
+        now: Time,
+    ) {
+        if self.end_loading(assignment, checkpoint) {
+            self.start(assignment, Progress { overflow, ..Progress::at(checkpoint.offset) }.into(), now);
+            // So that no later owner looks for it.
+            self.commits.touch(&mut self.partitions[assignment]);
+        }
+    }
+
+    /// Returns whether the partition is to start from that commit.
+    fn end_loading(&mut self, assignment: Assignment, checkpoint: &Checkpoint) -> bool {
+        let loading = self.partitions.get_mut(&assignment).filter(|it| it.phase == Phase::Loading && !it.premature);
+        let Some(partition) = loading else { return false };
+        (partition.committed, partition.inherited_epoch) = (Some(checkpoint.offset), checkpoint.leader_epoch);
+        true
     }
 
     /// A lookup that raced a commit may have missed it, and would repeat even a transaction's records.
@@ -65,6 +86,7 @@ impl Ledger {
         let look_back = self.look_back();
         let partition = &mut self.partitions[assignment];
         partition.phase = Phase::Active;
+        self.has_transacted |= progress.has_transacted;
         self.memory.evicted_bytes += evicted.bytes();
         partition.inherit(progress, evicted, look_back);
         self.inherit_storage(assignment, storage);
@@ -186,8 +208,8 @@ impl Ledger {
 
     fn discard(&mut self, assignment: Assignment) -> Option<Partition> {
         self.halt(assignment);
-        let dirty = self.partitions.get(&assignment)?.dirty;
-        if self.commits.orphan(assignment) || dirty {
+        let has_changes = self.partitions.get(&assignment)?.has_changes;
+        if self.commits.orphan(assignment) || has_changes {
             self.abandon_changes();
         }
         for id in self.void_receipts(assignment).into_iter().rev() {

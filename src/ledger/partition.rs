@@ -91,8 +91,10 @@ pub(super) struct Partition {
     /// Where the log was cut back to, until the ledger can follow.
     pub truncated_at: Option<i64>,
 
-    /// Whether it has changed since its last commit was built.
+    /// Whether the next commit must have it.
     pub dirty: bool,
+    /// Whether that is for more than a rewrite of what is stored.
+    pub has_changes: bool,
     /// Whether the next commit must be stored even though it may be behind the last.
     pub rewound: bool,
     pub committed: Option<i64>,
@@ -143,6 +145,7 @@ impl Partition {
             inherited_epoch: None,
             truncated_at: None,
             dirty: false,
+            has_changes: false,
             rewound: false,
             committed: None,
             needs: Storage::Format1,

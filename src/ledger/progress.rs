@@ -1,8 +1,7 @@
 //! What a partition's records amount to for a checkpoint, and what a checkpoint makes of a new partition.
 
-use bytes::Bytes;
-
-use super::checkpoint::{Format, History, Progress};
+use super::checkpoint::{Format, History, Overflow, Progress};
+use super::commit::Spilled;
 use super::evicted::{Entry, Evicted, NO_KEY};
 use super::partition::Partition;
 use super::schedule::whole_ms;
@@ -32,6 +31,11 @@ fn is_committing(slot: &Slot) -> bool {
 }
 
 impl Ledger {
+    fn blank_progress(&self, partition: &Partition, high: i64) -> Progress {
+        let redrives = self.stored_redrives(partition);
+        Progress { high, redrives, has_transacted: self.has_transacted, ..Progress::default() }
+    }
+
     /// One view for the offset and its metadata.
     pub(super) fn progress(&self, partition: &Partition, now: Time) -> Progress {
         self.progress_with_histories(partition, i64::MAX, now)
@@ -39,8 +43,7 @@ impl Ledger {
 
     /// Leaves out the histories of records from `below` on.
     pub(super) fn progress_with_histories(&self, partition: &Partition, below: i64, now: Time) -> Progress {
-        let mut progress =
-            Progress { high: partition.high, redrives: self.stored_redrives(partition), ..Progress::default() };
+        let mut progress = self.blank_progress(partition, partition.high);
         for (_, slot) in partition.unsettled.iter(&self.slots).filter(|(_, slot)| !slot.redriven) {
             if is_committing(slot) {
                 progress.high = progress.high.max(slot.offset + 1);
@@ -69,22 +72,35 @@ impl Ledger {
     }
 
     /// The same with each record's key. Returns its base and its high too.
-    pub(super) fn snapshot(&self, partition: &Partition, now: Time) -> (i64, i64, Bytes) {
+    ///
+    /// Records that stay as they are must keep their bytes, so that a delta leaves them out. So the evicted ones come
+    /// first, where passing failures do not renumber their reasons; and times by the wall clock are kept apart from
+    /// those by the ledger's, since the two drift.
+    pub(super) fn snapshot(&self, partition: &Partition, now: Time) -> (i64, i64, Spilled) {
         let slots = || partition.unsettled.iter(&self.slots).map(|(_, slot)| slot).filter(|slot| !slot.redriven);
         // Records of one key share its eight bytes when they follow each other.
         let mut resident: Vec<&Slot> = slots().filter(|slot| !is_committing(slot)).collect();
-        resident.sort_unstable_by_key(|slot| (slot.order_key, slot.offset));
+        resident.sort_unstable_by_key(|it| (matches!(it.state, State::Scheduled { .. }), it.order_key, it.offset));
         let (mut lowest, mut high) = (None::<i64>, partition.high);
         for offset in resident.iter().map(|slot| slot.offset).chain(partition.evicted.iter().map(|it| it.offset)) {
             (lowest, high) = (Some(lowest.map_or(offset, |lowest| lowest.min(offset))), high.max(offset + 1));
         }
         let high = slots().last().map_or(high, |tail| high.max(tail.offset + 1));
-        let redrives = self.stored_redrives(partition);
-        let progress = partition.complete(Progress { high, redrives, ..Progress::default() }, lowest);
+        let progress = partition.complete(self.blank_progress(partition, high), lowest);
         let resident = resident.iter().map(|it| (it.offset, it.order_key.unwrap_or(NO_KEY), self.history_of_slot(it)));
         let evicted = partition.evicted.iter().map(|it| (it.offset, it.key, self.history_of_entry(partition, it, now)));
-        let snapshot = progress.snapshot(&partition.at, self.config.ordering(), resident.chain(evicted));
-        (progress.base, progress.high, snapshot)
+        let inherited = progress.histories.iter().filter_map(Overflow::of).chain(progress.overflow);
+        let mut overflow = inherited.reduce(Overflow::widen);
+        let records = evicted.chain(resident).map(|(offset, key, history)| {
+            // A scheduled record has its time in its header.
+            if let Some(until_ms) = history.due_ms.filter(|_| history.wait != Wait::Scheduled) {
+                let own = Overflow { to: offset + 1, until_ms };
+                overflow = Some(overflow.map_or(own, |earlier| earlier.widen(own)));
+            }
+            (offset, key, history)
+        });
+        let bytes = progress.snapshot(&partition.at, self.config.ordering(), records);
+        (progress.base, progress.high, Spilled { bytes, overflow })
     }
 
     pub(super) fn history_of_slot(&self, slot: &Slot) -> History {

@@ -70,6 +70,15 @@ impl Ledger {
         !self.transactions.is_empty()
     }
 
+    pub fn has_transacted(&self) -> bool {
+        self.has_transacted
+    }
+
+    /// A pointer says so, whose snapshot may be gone.
+    pub fn handle_transacted_before(&mut self) {
+        self.has_transacted = true;
+    }
+
     /// Takes the calls that go into the next commit, whose checkpoints then count their records as settled.
     pub(super) fn begin_transactions(&mut self) -> Vec<Transaction> {
         let mut taken: Vec<Transaction> = Vec::new();
@@ -85,6 +94,7 @@ impl Ledger {
                 self.set_state(record.slot, State::Transacting { committing: true });
                 self.commits.touch(&mut self.partitions[self.slots[record.slot].assignment]);
             }
+            self.has_transacted = true;
             taken.push(next);
         }
         taken
@@ -129,9 +139,10 @@ impl Ledger {
     /// The commit has stored this ack already, so it is no reason for another.
     fn ack_committed(&mut self, id: SlotId) {
         let assignment = self.slots[id].assignment;
-        let was_dirty = (self.partition_of(id).dirty, self.commits.dirty);
+        let was_dirty = (self.partition_of(id).dirty, self.partition_of(id).has_changes, self.commits.dirty);
         self.ack(id);
-        (self.partitions[assignment].dirty, self.commits.dirty) = was_dirty;
+        let partition = &mut self.partitions[assignment];
+        (partition.dirty, partition.has_changes, self.commits.dirty) = was_dirty;
     }
 
     /// Back to its receiver, unless the lease lapsed or an earlier record of its key queue was given back meanwhile.

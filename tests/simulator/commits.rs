@@ -155,8 +155,9 @@ impl World<'_> {
                 self.commands.note_stored(id);
             }
             let unmarked = Pointer::decode(&place(*partition), checkpoint).is_some_and(|it| !it.no_repeats);
+            let above = &self.history.records[*partition][self.logs[*partition].index_of(checkpoint.offset)..];
             assert!(
-                !unmarked || sent.calls.is_none(),
+                !unmarked || sent.calls.is_none() && !above.iter().any(|facts| facts.transacted),
                 "promise 5: the loss of a transaction's snapshot would go unnoticed"
             );
             self.check_commit(*partition);

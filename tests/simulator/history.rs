@@ -166,7 +166,16 @@ impl History {
         self.withdraw_promises(partition);
     }
 
-    pub fn withdraw_promises(&mut self, partition: usize) {
+    /// Finished work may come again, but what waits does not come early.
+    pub fn lose_snapshot(&mut self, partition: usize) {
+        let due_times: Vec<_> = self.records[partition].iter().map(|it| it.due.filter(|_| !it.finished)).collect();
+        self.withdraw_promises(partition);
+        for (facts, due) in self.records[partition].iter_mut().zip(due_times) {
+            facts.due = due;
+        }
+    }
+
+    fn withdraw_promises(&mut self, partition: usize) {
         self.eras[partition] += 1;
         for facts in &mut self.records[partition] {
             *facts = RecordFacts { finished: facts.finished, ..RecordFacts::default() };

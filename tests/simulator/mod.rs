@@ -44,8 +44,8 @@ fn promises_hold_through_storms_of_faults() {
 #[test]
 fn records_that_wait_come_in_order_and_never_early_through_storms_of_faults() {
     let expected = "refetched, deleted while waiting, scheduled, due time inherited, format 2, spilled, snapshot read, \
-        snapshot unreachable, snapshot gone, stopped for its snapshot, state topic refused, handed to an old member, \
-        filtered, rate limit reached, read on behind a stuck key";
+        delta read, snapshot unreachable, snapshot gone, stopped for its snapshot, state topic refused, \
+        handed to an old member, filtered, rate limit reached, read on behind a stuck key";
     simulate(Shape::Waiting, 0..150, expected);
 }
 

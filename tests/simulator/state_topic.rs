@@ -8,7 +8,9 @@ use super::broker::timeout;
 use super::log::place;
 use super::world::{Fault, World};
 use crate::config::CommitPolicy;
-use crate::consume::state_topic::{Pointer, Snapshot, StateRequest, StateResponse};
+use crate::consume::state_topic::{
+    Assembly, Chunk, Draft, Pointer, Snapshot, StateRequest, StateResponse, Written, unpack,
+};
 use crate::error::{Error, Reason, Result};
 use crate::record::Checkpoint;
 
@@ -17,9 +19,10 @@ const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct StateTopic {
-    /// Every one that was ever written, by id, of which the first `deleted` are gone.
-    snapshots: Vec<Bytes>,
-    deleted: usize,
+    /// By offset.
+    log: Vec<(Chunk, Bytes)>,
+    /// Every one that was ever written, by the id of its last frame, and after how many deletions.
+    snapshots: Vec<(Bytes, u64)>,
     deletions: u64,
     /// Since when a member that reads only format 1 has been in the group. It is never given a partition.
     pub old_member: Option<Instant>,
@@ -27,12 +30,38 @@ pub struct StateTopic {
 
 impl StateTopic {
     pub fn delete(&mut self) {
-        (self.deleted, self.deletions) = (self.snapshots.len(), self.deletions + 1);
+        self.log.clear();
+        self.deletions += 1;
+    }
+
+    fn write(&mut self, draft: Draft) -> Written {
+        let (id, offset) = (self.snapshots.len() as u64, self.log.len() as i64);
+        self.snapshots.push((draft.plain.clone(), self.deletions));
+        let packed = draft.pack(id, self.deletions + 1).unwrap();
+        self.log.extend(packed.chunks.iter().cloned());
+        packed.confirm(offset).unwrap()
+    }
+
+    fn written(&self, pointer: &Pointer) -> &(Bytes, u64) {
+        &self.snapshots[pointer.delta.unwrap_or(pointer.base).id as usize]
+    }
+
+    fn read(&self, partition: usize, pointer: &Pointer) -> Option<Bytes> {
+        let at = place(partition);
+        let find = |frame| {
+            let mut assembly = Assembly::new(&at, frame);
+            self.log.get(frame.offset as usize..)?.iter().find_map(|(chunk, value)| assembly.add(chunk, value))
+        };
+        let found = pointer.frames().map(find).collect::<Option<_>>().and_then(|stored| unpack(pointer, stored));
+        let (written, deletions) = self.written(pointer);
+        let expected = (*deletions == self.deletions).then_some(written);
+        assert_eq!(found.as_ref(), expected, "promise 5: a snapshot does not read back as it was written");
+        found
     }
 
     /// The snapshot that a commit points to, even if it has gone since.
     pub fn snapshot_of(&self, partition: usize, checkpoint: &Checkpoint) -> Option<&Bytes> {
-        Pointer::decode(&place(partition), checkpoint).map(|pointer| &self.snapshots[pointer.snapshot as usize])
+        Pointer::decode(&place(partition), checkpoint).map(|pointer| &self.written(&pointer).0)
     }
 }
 
@@ -41,14 +70,9 @@ impl World<'_> {
         match request {
             StateRequest::OldMember => StateResponse::OldMember(Ok(self.state_topic.old_member.map(|_| "old".into()))),
             StateRequest::Open => StateResponse::Open(self.reach_topic().map(|()| self.state_topic.deletions + 1)),
-            StateRequest::Write(snapshots) => StateResponse::Write(self.reach_topic().map(|()| {
-                let written = &mut self.state_topic.snapshots;
-                let write = |(_, bytes)| {
-                    written.push(bytes);
-                    Pointer { snapshot: written.len() as u64 - 1, ..Pointer::default() }
-                };
-                snapshots.into_iter().map(write).collect()
-            })),
+            StateRequest::Write(drafts) => StateResponse::Write(
+                self.reach_topic().map(|()| drafts.into_iter().map(|draft| self.state_topic.write(draft)).collect()),
+            ),
             StateRequest::Read(at, pointer) => {
                 let reached = self.reach_topic().inspect_err(|_| self.run.reach("snapshot unreachable"));
                 StateResponse::Read(reached.map(|()| self.read_snapshot(gateway, at.partition as usize, pointer)))
@@ -67,14 +91,14 @@ impl World<'_> {
     }
 
     fn read_snapshot(&mut self, gateway: usize, partition: usize, pointer: Pointer) -> Snapshot {
-        if pointer.snapshot as usize >= self.state_topic.deleted {
-            self.run.reach("snapshot read");
-            return Snapshot::Found(self.state_topic.snapshots[pointer.snapshot as usize].clone());
+        if let Some(snapshot) = self.state_topic.read(partition, &pointer) {
+            self.run.reach(if pointer.delta.is_some() { "delta read" } else { "snapshot read" });
+            return Snapshot::Found(snapshot);
         }
         self.run.reach("snapshot gone");
         let may_repeat = !pointer.no_repeats && self.scenario.config.commit != CommitPolicy::AtMostOnce;
         if may_repeat {
-            self.history.withdraw_promises(partition);
+            self.history.lose_snapshot(partition);
         }
         if let Some((_, tenure)) = self.gateways[gateway].held[partition] {
             let tenure = &mut self.history.tenures[tenure];

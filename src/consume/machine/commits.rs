@@ -12,7 +12,7 @@ use super::{Action, Commit, PartitionCommit, Request};
 use crate::config::OffsetStore;
 use crate::consume::metrics::Observation;
 use crate::consume::offsets::{Unsaved, is_too_long};
-use crate::consume::state_topic::Pointer;
+use crate::consume::state_topic::{Bases, Written};
 use crate::error::{Error, Reason, Result};
 use crate::ledger::{CommitOutcome, Saved, Time};
 
@@ -31,6 +31,7 @@ pub struct Commits {
     /// Once the group has transacted, so does every commit, since a plain one could overtake a transaction's.
     transacting: bool,
     spill: Option<Spill>,
+    pub bases: Bases,
     started_at: Time,
     doubt_until: Time,
     /// The broker has refused a commit whose checkpoints could be no shorter, so it was their marks that had no room.
@@ -39,7 +40,7 @@ pub struct Commits {
 
 impl Commits {
     pub fn start(&mut self, context: &mut Context, metadata: &Metadata, commands: &GroupCommands) {
-        if let Some(spill) = self.spill.take_if(|spill| !spill.pointers.is_empty()) {
+        if let Some(spill) = self.spill.take_if(|spill| !spill.written.is_empty()) {
             return self.commit_spill(context, spill);
         }
         let Some(commit) = context.ledger.poll_commit(context.now) else { return };
@@ -52,19 +53,18 @@ impl Commits {
         };
         let partitions = commit.partitions.into_iter().map(place).collect();
         let transactions = Some(commit.transactions).filter(|calls| self.transacting || !calls.is_empty());
-        context.no_repeats |= transactions.is_some();
-        match Spill::start(context, Commit { partitions, transactions }) {
+        match Spill::start(context, &mut self.bases, Commit { partitions, transactions }) {
             Ok(spill) => self.spill = Some(spill),
             Err(commit) => self.send(context, commit),
         }
     }
 
     /// The commit is sent by `start`, once the turn's other events have shown whether its partitions are still held.
-    pub fn end_spill(&mut self, context: &mut Context, storage: &mut StorageCheck, written: Result<Vec<Pointer>>) {
+    pub fn end_spill(&mut self, context: &mut Context, storage: &mut StorageCheck, written: Result<Vec<Written>>) {
         let mut spill = self.spill.take().expect("a response answers a request");
         match written {
-            Ok(pointers) => {
-                spill.pointers = pointers;
+            Ok(written) => {
+                spill.written = written;
                 self.spill = Some(spill);
             }
             Err(error) => {
@@ -82,7 +82,7 @@ impl Commits {
             return self.fail_spill(context, spill, error);
         }
         self.started_at = context.now;
-        let commit = spill.finish(context.no_repeats);
+        let commit = spill.finish(&mut self.bases, context.ledger.has_transacted());
         self.send(context, commit);
     }
 
@@ -142,6 +142,7 @@ impl Commits {
         let (took, limit_before) = (context.now - self.started_at, context.ledger.metadata_limit_bytes());
         context.observe(Observation::CommitTook(took));
         context.ledger.handle_commit(outcome, context.now);
+        self.bases.end_commit(outcome == CommitOutcome::Stored);
         self.lacks_room_for_marks |=
             outcome == CommitOutcome::TooLong && context.ledger.metadata_limit_bytes() == limit_before;
         if context.config().offsets == OffsetStore::Kafka && !self.transacting && took >= SLOW_COMMIT {

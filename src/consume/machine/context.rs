@@ -50,8 +50,8 @@ pub struct Context {
     /// Until the standing commands have been read, the group may be paused.
     pub commands_unread: bool,
     pub assignment_epoch: u64,
-    /// Whether some of the group's acks are known to be transactions', here or at an earlier owner.
-    pub no_repeats: bool,
+    /// Whether the machine has broken off for `Action::Unpack`, and nothing else has happened since.
+    pub is_unpacking: bool,
     /// These two last for one turn.
     pub buffer_empty: bool,
     pub buffer_expiring: bool,
@@ -74,7 +74,7 @@ impl Context {
             group_pause: None,
             commands_unread: false,
             assignment_epoch: setup.assignment_epoch,
-            no_repeats: false,
+            is_unpacking: false,
             buffer_empty: false,
             buffer_expiring: false,
             setup,
@@ -137,6 +137,7 @@ impl Context {
             return ControlFlow::Continue(());
         }
         self.act(Action::Unpack { most: demand.max(LEAST_UNPACKED) });
+        self.is_unpacking = true;
         ControlFlow::Break(())
     }
 

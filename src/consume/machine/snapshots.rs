@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use humantime::format_duration;
+
 use super::Request;
 use super::context::Context;
 use super::storage::StorageCheck;
@@ -11,7 +13,7 @@ use crate::config::CommitPolicy;
 use crate::consume::metrics::{Observation, ResetReason};
 use crate::consume::state_topic::{Pointer, Snapshot, StateRequest, name_of};
 use crate::error::{Error, Reason, Result};
-use crate::ledger::{Assignment, Stuck, Time, is_sound_snapshot};
+use crate::ledger::{Assignment, Overflow, Stuck, Time, is_sound_snapshot};
 use crate::record::{Checkpoint, TopicPartition};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -40,7 +42,9 @@ impl Snapshots {
         let Some(pointer) = Pointer::decode(&at, &checkpoint) else {
             return context.ledger.handle_loaded(assignment, &checkpoint, None, context.now);
         };
-        context.no_repeats |= pointer.no_repeats;
+        if pointer.no_repeats {
+            context.ledger.handle_transacted_before();
+        }
         let (since, retry_at) = (context.now, context.now);
         self.queued.push_back(Load { assignment, at, checkpoint, pointer, since, retry_at, failure: None });
     }
@@ -77,7 +81,7 @@ impl Snapshots {
 
     fn do_without(&mut self, context: &mut Context, load: Load) {
         let (at, offset, topic) = (&load.at, load.checkpoint.offset, name_of(&context.setup.name));
-        if context.no_repeats || context.config().commit == CommitPolicy::AtMostOnce {
+        if context.ledger.has_transacted() || context.config().commit == CommitPolicy::AtMostOnce {
             let detail = format!(
                 "{at} has stopped: its snapshot is gone from {topic}, and records from offset {offset} on that must \
                  not come twice may have been settled; seek it to the offset that it should go on from"
@@ -87,10 +91,15 @@ impl Snapshots {
             return;
         }
         let reason = ResetReason::SnapshotGone;
-        tracing::warn!(of = %at, reason = reason.name(), %topic, offset, "starting at the committed offset");
+        let overflow = load.pointer.overflow.filter(|it| it.until_ms > context.unix_ms(context.now));
+        let held = overflow.map(|Overflow { to, until_ms }| {
+            let wait = Duration::from_secs(((until_ms - context.unix_ms(context.now)) as u64).div_ceil(1_000));
+            format!("; so that no retry is early, records below {to} wait {}, or for a seek", format_duration(wait))
+        });
+        let held = held.unwrap_or_default();
+        tracing::warn!(of = %at, reason = reason.name(), %topic, offset, "starting at the committed offset{held}");
         context.observe(Observation::Reset(reason));
-        let checkpoint = Checkpoint { metadata: String::new(), ..load.checkpoint };
-        context.ledger.handle_loaded(load.assignment, &checkpoint, None, context.now);
+        context.ledger.handle_snapshot_gone(load.assignment, &load.checkpoint, overflow, context.now);
     }
 
     fn failing<'a>(&'a self, context: &'a Context) -> impl Iterator<Item = (&'a Load, &'a Error)> {

@@ -123,7 +123,7 @@ impl StorageCheck {
     pub fn begin_drain(&mut self, context: &mut Context) {
         self.note_rebalance(context);
         if context.ledger.wants_storage() > Storage::Format1 {
-            context.ledger.handle_doubt();
+            context.ledger.handle_rewrite();
         }
     }
 

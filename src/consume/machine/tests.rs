@@ -1,5 +1,7 @@
 //! The rules that lie between the machine's parts. The simulator has the long histories.
 
+mod deltas;
+mod member;
 mod retrying;
 mod spilling;
 

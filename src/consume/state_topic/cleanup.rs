@@ -2,7 +2,8 @@
 //!
 //! A cleanup goes by the topic and the group's commits alone, so it finds what a crashed gateway left, and any member
 //! may run it for all partitions. Cleanups are minutes apart. A snapshot is committed within seconds of its write or
-//! never, so one that an earlier cleanup found written and replaced cannot become current again.
+//! never, so one that an earlier cleanup found written and replaced cannot become current again. A base is named by
+//! later snapshots too, but only while `Bases` knows that it has not been replaced for long.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -43,10 +44,12 @@ struct Written {
 
 impl Cleanup {
     fn is_garbage(&self, chunk: &Chunk, written: Written, now: &Commits) -> bool {
-        let is_its = |pointer: &Option<Pointer>| pointer.is_some_and(|it| it.snapshot == chunk.snapshot);
+        let is_its =
+            |pointer: &Option<Pointer>| pointer.iter().flat_map(Pointer::frames).any(|it| it.id == chunk.frame);
         let was_replaced = |then: &Option<Pointer>| {
             // One that was written just before the last cleanup may have been committed just after it.
-            let was_settled = then.map(|it| it.offset).max(self.ends[1]) > Some(written.offset);
+            let was_settled =
+                then.map(|it| it.delta.unwrap_or(it.base).offset).max(self.ends[1]) > Some(written.offset);
             was_settled && !is_its(then)
         };
         now.get(&chunk.at).is_some_and(|now| !is_its(now))
@@ -125,47 +128,71 @@ impl StateTopic {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::consume::state_topic::{Bases, Draft, Written as Stored};
     use crate::record::TopicName;
 
+    const TICK: std::time::Duration = std::time::Duration::from_secs(10);
     const TICKS_BETWEEN_CLEANUPS: usize = 12;
 
-    /// Snapshots are written, and committed late, twice, out of order or never, and some commits point to nothing.
+    /// Writes a snapshot of one chunk, whose id is its offset.
+    fn write(bases: &mut Bases, at: &TopicPartition, log: &mut Vec<Chunk>, tick: usize) -> Pointer {
+        let (now, mut random) = (TICK * tick as u32, fastrand::Rng::with_seed(0));
+        let plain = std::iter::repeat_with(|| random.u8(..)).take(600).chain(tick.to_be_bytes()).collect();
+        let packed = Draft { at: at.clone(), plain, base: bases.take(at, now), now }.pack(log.len() as u64, 1).unwrap();
+        log.push(packed.chunks[0].0.clone());
+        let Stored { base, delta } = packed.confirm(log.len() as i64 - 1).unwrap();
+        let pointer = Pointer { base: base.frame, delta, ..Pointer::default() };
+        bases.put(at, base, now);
+        pointer
+    }
+
+    /// Snapshots are written, and committed late, twice, out of order or for minutes never, and some commits point to
+    /// nothing.
     #[test]
     fn every_chunk_but_the_current_goes_and_only_long_after_its_successor_was_committed() {
-        let at = TopicPartition { topic: TopicName::new("orders").unwrap(), partition: 0 };
+        let (at, mut deltas) = (TopicPartition { topic: TopicName::new("orders").unwrap(), partition: 0 }, 0);
+        let ids = |pointer: Option<Pointer>| Vec::from_iter(pointer.iter().flat_map(Pointer::frames).map(|it| it.id));
         for seed in 0..200 {
             let (mut random, mut cleanup, mut current) = (fastrand::Rng::with_seed(seed), Cleanup::default(), None);
             let (mut landing, mut current_at, mut removed_at) = (Vec::new(), Vec::new(), HashMap::new());
-            let (mut log, busy_ticks) = (Vec::<Chunk>::new(), 10 * TICKS_BETWEEN_CLEANUPS);
+            let (mut log, mut bases, mut is_down) = (Vec::new(), Bases::default(), false);
+            let busy_ticks = 10 * TICKS_BETWEEN_CLEANUPS;
             for tick in 0..busy_ticks + 5 * TICKS_BETWEEN_CLEANUPS {
+                is_down ^= random.u8(..30) == 0;
                 if tick < busy_ticks && random.u64(..8) <= seed % 8 {
-                    let pointer =
-                        Pointer { snapshot: log.len() as u64, offset: log.len() as i64, ..Pointer::default() };
-                    log.push(Chunk { at: at.clone(), snapshot: pointer.snapshot, index: 0 });
-                    let pointer = Some(pointer).filter(|_| random.u8(..5) > 0);
-                    landing.extend((0..random.u8(..3)).map(|_| (tick + random.usize(..3), pointer)));
+                    let pointer = (random.u64(..5 + seed % 3 * 40) > 0).then(|| write(&mut bases, &at, &mut log, tick));
+                    if pointer.is_none() {
+                        bases.take(&at, TICK * tick as u32);
+                    }
+                    let copies = if is_down { 0 } else { random.u8(..3) };
+                    let delays: Vec<_> = (0..copies).map(|_| random.usize(..3)).collect();
+                    bases.end_commit(delays.contains(&0));
+                    landing.extend(delays.into_iter().map(|delay| (tick + delay, pointer)));
                 }
                 for (_, pointer) in landing.extract_if(.., |(due, _)| *due == tick) {
                     current = pointer;
                 }
-                current_at.push(current.map(|it: Pointer| it.snapshot));
+                current_at.push(ids(current));
+                deltas += usize::from(current.is_some_and(|it| it.delta.is_some()));
                 if tick % TICKS_BETWEEN_CLEANUPS == 0 {
                     let commits = Commits::from([(at.clone(), current)]);
                     for (chunk, offset) in log.iter().zip(0..cleanup.ends[0].unwrap_or(0)) {
                         if cleanup.is_garbage(chunk, Written { offset, ancient: false }, &commits) {
-                            removed_at.entry(chunk.snapshot).or_insert(tick);
+                            removed_at.entry(chunk.frame).or_insert(tick);
                         }
                     }
                     cleanup = Cleanup { ends: [Some(log.len() as i64), cleanup.ends[0]], commits, ..cleanup };
                 }
             }
-            for (&snapshot, &tick) in &removed_at {
-                assert!(!current_at[tick..].contains(&Some(snapshot)), "seed {seed}: it is or becomes current");
+            for (frame, &tick) in &removed_at {
+                let is_among = |ticks: &[Vec<u64>]| ticks.iter().any(|named| named.contains(frame));
+                assert!(!is_among(&current_at[tick..]), "seed {seed}: it is or becomes current");
                 let (before, since) = current_at.split_at(tick - TICKS_BETWEEN_CLEANUPS + 1);
-                let had_successor = before.iter().any(|&it| it > Some(snapshot));
-                assert!(had_successor || !since.contains(&Some(snapshot)), "seed {seed}: it was replaced just now");
+                let had_successor = before.iter().any(|named| named.last() > Some(frame) && !named.contains(frame));
+                assert!(had_successor || !is_among(since), "seed {seed}: it was replaced just now");
             }
-            assert_eq!(removed_at.len() + usize::from(current.is_some()), log.len(), "seed {seed}");
+            assert_eq!(removed_at.len() + ids(current).len(), log.len(), "seed {seed}");
         }
+        assert!(deltas > 5_000, "{deltas}");
     }
 }

@@ -21,11 +21,11 @@ pub enum Key {
     },
 }
 
-/// A piece of a snapshot.
+/// A piece of a snapshot's base or delta.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Chunk {
     pub at: TopicPartition,
-    pub snapshot: u64,
+    pub frame: u64,
     pub index: u32,
 }
 
@@ -46,9 +46,9 @@ impl Key {
             ["reply", id] => Self::Reply(u64::from_str_radix(id, 16).ok()?),
             ["redrive", id] => Self::Redrive(u64::from_str_radix(id, 16).ok()?),
             ["redriven", topic, partition, to] => Self::Redriven { at: at(topic, partition)?, to: to.parse().ok()? },
-            ["snapshot", topic, partition, snapshot, index] => Self::Chunk(Chunk {
+            ["snapshot", topic, partition, frame, index] => Self::Chunk(Chunk {
                 at: at(topic, partition)?,
-                snapshot: u64::from_str_radix(snapshot, 16).ok()?,
+                frame: u64::from_str_radix(frame, 16).ok()?,
                 index: index.parse().ok()?,
             }),
             _ => return None,
@@ -60,7 +60,7 @@ impl Key {
 impl fmt::Display for Key {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Chunk(Chunk { at, snapshot, index }) => write!(formatter, "snapshot/{at}/{snapshot:016x}/{index}"),
+            Self::Chunk(Chunk { at, frame, index }) => write!(formatter, "snapshot/{at}/{frame:016x}/{index}"),
             Self::Probe => formatter.write_str("probe"),
             Self::Pause => formatter.write_str("pause"),
             Self::Command(id) => write!(formatter, "command/{id:016x}"),
@@ -78,7 +78,7 @@ mod tests {
     #[test]
     fn a_key_has_one_spelling() {
         let at = TopicPartition { topic: TopicName::new("orders").unwrap(), partition: 3 };
-        let chunk = Key::Chunk(Chunk { at, snapshot: 0xab, index: 12 });
+        let chunk = Key::Chunk(Chunk { at, frame: 0xab, index: 12 });
         assert_eq!(Key::parse(b"snapshot/orders/3/00000000000000ab/12"), Some(chunk));
         assert_eq!(Key::parse(b"probe"), Some(Key::Probe));
         for foreign in [

@@ -1,8 +1,6 @@
 //! What a group's machine asks of its state topic.
 
-use bytes::Bytes;
-
-use super::{Pointer, Snapshot, StateTopic, members};
+use super::{Draft, Pointer, Snapshot, StateTopic, Written, members};
 use crate::error::Result;
 use crate::record::TopicPartition;
 
@@ -11,7 +9,7 @@ use crate::record::TopicPartition;
 pub enum StateRequest {
     OldMember,
     Open,
-    Write(Vec<(TopicPartition, Bytes)>),
+    Write(Vec<Draft>),
     Read(TopicPartition, Pointer),
     Cleanup,
 }
@@ -23,8 +21,8 @@ pub enum StateResponse {
     OldMember(Result<Option<String>>),
     /// From 1 on. It changes whenever what was written before may be gone.
     Open(Result<u64>),
-    /// A pointer for each snapshot, in the same order.
-    Write(Result<Vec<Pointer>>),
+    /// One for each draft, in the same order.
+    Write(Result<Vec<Written>>),
     Read(Result<Snapshot>),
     Cleanup(Result<()>),
 }
@@ -34,7 +32,7 @@ impl StateTopic {
         match request {
             StateRequest::OldMember => StateResponse::OldMember(members::old_member(&self.topics, &self.group).await),
             StateRequest::Open => StateResponse::Open(self.open().await),
-            StateRequest::Write(snapshots) => StateResponse::Write(self.write_snapshots(&snapshots).await),
+            StateRequest::Write(drafts) => StateResponse::Write(self.write_snapshots(drafts).await),
             StateRequest::Read(at, pointer) => StateResponse::Read(self.read_snapshot(&at, &pointer).await),
             StateRequest::Cleanup => StateResponse::Cleanup(self.clean_up().await),
         }

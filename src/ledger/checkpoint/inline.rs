@@ -96,7 +96,7 @@ impl Progress {
         if !is_sound || noted.histories.is_empty() && noted.overflow.is_none() && noted.redrives.is_none() {
             return Format::One;
         }
-        *self = noted;
+        *self = Self { has_transacted: self.has_transacted, ..noted };
         Format::Two
     }
 }

@@ -86,6 +86,7 @@ pub fn any_progress(rng: &mut Rng) -> Progress {
     Progress {
         base: window.first().copied().unwrap_or(high),
         high,
+        has_transacted: rng.bool() && !window.is_empty(),
         unsettled: window,
         histories: failures,
         ..Progress::default()

@@ -20,7 +20,7 @@ fn example() -> Progress {
         unsettled: vec![100, 103],
         histories: vec![(100, history(2, START_MS, Wait::Planned)), (103, history(1, START_MS - 1, Wait::Unplanned))],
         overflow: Some(Overflow { to: 112, until_ms: START_MS }),
-        redrives: None,
+        ..Progress::default()
     }
 }
 
@@ -96,7 +96,7 @@ fn any_snapshot_under_a_valid_checksum_leaves_the_ledger_working() {
     let mut origin = Gateway::new(hourly(), 1 << 20, log);
     origin.work(|offset| offset % 4 == 1);
     let ledger = &origin.rig.ledger;
-    let (_, _, sound) = ledger.snapshot(ledger.partitions.values().next().unwrap(), origin.rig.now);
+    let sound = ledger.snapshot(ledger.partitions.values().next().unwrap(), origin.rig.now).2.bytes;
     let mut accepted = 0;
     for seed in 0..1_000 {
         let (mut rng, mut bytes) = (Rng::with_seed(seed), sound[..sound.len() - 4].to_vec());

@@ -108,7 +108,7 @@ impl Gateway {
         while let Some(mut commit) = self.rig.ledger.poll_commit(self.rig.now) {
             if let Some(saved) = commit.partitions.pop() {
                 assert!(saved.checkpoint.metadata.len() <= self.metadata_chars);
-                self.stored = (saved.checkpoint, saved.snapshot);
+                self.stored = (saved.checkpoint, saved.snapshot.map(|it| it.bytes));
             }
             self.rig.ledger.handle_commit(CommitOutcome::Stored, self.rig.now);
         }

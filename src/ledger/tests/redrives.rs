@@ -87,7 +87,7 @@ fn letters_that_outgrow_the_metadata_go_into_a_snapshot() {
     rig.ledger.handle_redrives(assignment, many.clone(), RedriveCursor { offset: 22, ..CURSOR });
     rig.read_letters();
     let saved = rig.ledger.poll_commit(rig.now + Duration::from_secs(1)).unwrap().partitions.remove(0);
-    let snapshot = saved.snapshot.unwrap();
+    let snapshot = saved.snapshot.unwrap().bytes;
     let progress = Progress::read_snapshot(&at(0), 100, &snapshot, crate::config::Ordering::Key, |_, _, _| {}).unwrap();
     assert_eq!((saved.checkpoint.offset, progress.high), (100, 100));
     assert!(progress.redrives.unwrap().pending[2..].iter().map(|(redrive, _)| redrive).eq(&many));

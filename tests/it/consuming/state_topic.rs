@@ -78,6 +78,27 @@ async fn the_next_owner_inherits_acks_and_due_times_from_the_state_topic() {
 }
 
 #[tokio::test]
+async fn commits_add_only_their_changes_to_the_state_topic_and_the_next_owner_has_them_all() {
+    let scene = Scene::new(1, "commit = 'sync'").await;
+    scene.topic.produce(dealt(0..RECORDS, 1)).await;
+    let mut ack = fail_half(&scene.group, RECORDS).await;
+    let singly = ack.split_off(ack.len() - 20);
+    scene.group.settle(json!({"ack": ack})).await;
+    stored_with(&scene, 0, Section::Pointer).await;
+    let state = state_topic(&scene);
+    let before = state.read().await.len();
+    for receipt in singly {
+        scene.group.settle(json!({"ack": [receipt]})).await;
+    }
+    let mut lengths = Vec::from_iter(state.read().await[before..].iter().flat_map(|it| Some(it.value.as_ref()?.len())));
+    lengths.sort_unstable();
+    // A whole snapshot has more than ten bytes for each of 1,500 records.
+    assert!(lengths.len() >= 20 && lengths[lengths.len() / 2] < 500, "{lengths:?}");
+    scene.group.call("leave", json!({})).await;
+    gets_only_a_new_record(&scene, &scene.group).await;
+}
+
+#[tokio::test]
 async fn a_state_topic_that_is_deleted_under_a_running_member_is_made_and_filled_again() {
     let (scene, state) = spilled().await;
     // Once it has been handed over and back, only the deletion is a reason to commit.
@@ -98,15 +119,18 @@ async fn a_state_topic_that_is_deleted_under_a_running_member_is_made_and_filled
 }
 
 #[tokio::test]
-async fn without_its_snapshot_a_partition_starts_at_its_commit_and_says_so() {
+async fn without_its_snapshot_a_partition_starts_at_its_commit_hastens_no_retry_and_says_so() {
     let run = async |recreated: bool| {
         let (scene, state) = spilled().await;
         scene.group.call("leave", json!({})).await;
         state.delete().await;
-        if recreated {
-            state.recreate(1).await;
-        }
-        assert!(sorted(values(&scene.group.consume(RECORDS as usize).await)) == span(0..RECORDS));
+        let compacted = [("cleanup.policy", "compact")];
+        let _empty = if recreated { Some(Kafka::shared().topic_named(&state, 1, &compacted).await) } else { None };
+        // The last record is the only one above every retry.
+        assert_eq!(values(&scene.group.consume(1).await), [RECORDS - 1]);
+        gets_only_a_new_record(&scene, &scene.group).await;
+        scene.group.call("seek", json!({"offsets": [{"topic": scene.topic, "partition": 0, "offset": 0}]})).await;
+        assert!(sorted(values(&scene.group.consume(RECORDS as usize + 1).await)) == span(0..RECORDS + 1));
         assert_eq!(scene.group.metric("offset_resets_total", &[("reason", "snapshot_gone")]).await, 1.0);
         assert!(scene.gateway.logged("snapshot_gone").await.contains(state.name()));
     };
