@@ -128,7 +128,14 @@ impl Member {
         // The commits that make room in the checkpoint come first.
         self.turn(Event::Command(Command::Wake));
         let (lease, (reply, mut answer)) = (Duration::from_secs(30), oneshot::channel());
-        let request = LeaseRequest { max_records: 2_000, max_bytes: 1 << 20, max_per_key: 1, lease, window: None };
+        let request = LeaseRequest {
+            max_records: 2_000,
+            max_bytes: 1 << 20,
+            max_per_key: 1,
+            lease,
+            window: None,
+            continues: None,
+        };
         let waiter = Waiter { request, deadline: self.rig.now, stale: Vec::new(), reply };
         self.turn(Event::Command(Command::Receive { ack: Vec::new(), waiter }));
         batch(&mut answer).map(|batch| batch.records).unwrap_or_default()
