@@ -23,10 +23,12 @@ impl Old {
             return Self { set: Progress::at(checkpoint.offset), failures: Vec::new() };
         }
         assert!(checkpoint.metadata.len() <= MAX_METADATA_CHARS);
-        let Progress { base, high, unsettled, .. } = Progress::decode(&at(0), checkpoint).unwrap().0;
+        let Progress { base, high, unsettled, has_transacted, .. } = Progress::decode(&at(0), checkpoint).unwrap().0;
         let set = Progress { base, high, unsettled, ..Progress::default() };
         let all = fields(checkpoint);
-        let (mut rest, mut next) = (all.strip_prefix(&set_fields(&set)[..]).unwrap(), base);
+        // It passes over the mark of transactions, and does not write it again.
+        let marked = set_fields(&Progress { has_transacted, ..set.clone() });
+        let (mut rest, mut next) = (all.strip_prefix(&marked[..]).unwrap(), base);
         let mut failures = Vec::new();
         while !rest.is_empty() {
             let [gap, attempts, counted] = [(); 3].map(|()| decode_varint(&mut rest).unwrap());
