@@ -4,6 +4,7 @@
 #   need_system COMMAND PACKAGE    from the system's packages (Debian's names); COMMAND may be a path with wildcards
 #   need_unpacked COMMAND PACKAGE  one program out of a Debian package that would start a service if it were installed
 #   need_conda COMMAND PACKAGE     from conda-forge, into the user's cache
+#   need_jar GROUP:NAME:VERSION... from Maven, without dependencies, onto the class path of `scripts/kafka java`
 #   need_python REQUIREMENT...     from PyPI, into a virtual environment in the user's cache
 #   need_node PACKAGE@VERSION      from npm, into node/node_modules in the user's cache
 #
@@ -16,6 +17,7 @@ unpacked_packages=()
 conda_packages=()
 python_packages=()
 node_packages=()
+jar_artifacts=()
 
 have() { command -v "$1" >/dev/null || compgen -G "$1" >/dev/null; }
 
@@ -39,6 +41,16 @@ need_node() {
   need_system node nodejs
   grep -qsxF "$1" "$cache/node/installed" || { need_system npm npm && node_packages+=("$1"); }
 }
+
+need_jar() {
+  local artifact name
+  for artifact; do
+    name=${artifact#*:}
+    [[ -e $cache/jars/${name/:/-}.jar ]] || jar_artifacts+=("$artifact")
+  done
+}
+
+need_cloudevents_jars() { need_jar io.cloudevents:cloudevents-{api,core,http-basic,json-jackson,kafka}:4.0.1; }
 
 # librdkafka and OpenSSL are compiled into the binary.
 need_build_tools() {
@@ -101,6 +113,13 @@ install_node_packages() {
     printf '%s\n' "$@" >>"$cache/node/installed"
 }
 
+install_jar() {
+  local name=${1#*:}
+  # Another version of it would share the class path.
+  rm -f "$cache/jars/${name%:*}"-[0-9]*.jar
+  mvn --batch-mode --quiet dependency:copy -Dartifact="$1" -DoutputDirectory="$cache/jars"
+}
+
 install_tools() {
   local missing=() entry
   have cargo || missing+=("Rust, from https://rustup.rs")
@@ -119,6 +138,9 @@ install_tools() {
   if ((${#node_packages[@]})); then
     install_node_packages "${node_packages[@]}" >&2 || missing+=("npm packages: ${node_packages[*]}")
   fi
+  for entry in "${jar_artifacts[@]}"; do
+    install_jar "$entry" >&2 || missing+=("$entry, from Maven")
+  done
   if ((${#missing[@]})); then
     printf 'Install these, then run this again:\n' >&2
     printf '  %s\n' "${missing[@]}" >&2

@@ -1,6 +1,7 @@
 //! The ways in. An API decodes, calls the gateway and encodes; it has no rules of its own.
 
 mod args;
+mod cloudevents;
 pub mod grpc;
 pub mod json;
 mod metrics;

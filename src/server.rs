@@ -56,9 +56,9 @@ pub struct Server {
 }
 
 impl Server {
-    /// What is wrong with the files of `[listeners]` and `[callers]`. `start` refuses the same.
+    /// What is wrong with the files of `[listeners]`, `[callers]` and `push`. `start` refuses the same.
     pub fn faults(config: &Config) -> Vec<String> {
-        Guard::new(config).err().unwrap_or_default()
+        [Guard::new(config).err().unwrap_or_default(), push::faults(config)].concat()
     }
 
     /// Waits for no broker. `config` must have no [`Config::faults`], as one from [`Config::load`] has none.

@@ -2,37 +2,55 @@
 
 mod app;
 mod app_backoff;
+mod request;
+mod response;
+mod token;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::json::{Encoding, Writer};
-use super::{Apis, Meter};
-use crate::config::Push;
+use super::{Apis, Meter, produce_error};
+use crate::config::{Config, Push};
 use crate::consume::{Batch, BatchSize, Receipt, Reject, Release, Retry, Settlement, StreamEvent, Subscribe};
 use crate::error::{Reason, Result};
-use crate::gateway::{Caller, Gateway};
-use crate::record::GroupName;
+use crate::gateway::{Caller, Gateway, Produce};
+use crate::record::{GroupName, Record};
 use crate::telemetry::trace::{Operation, Span, TraceContext};
-use app::{App, AppResponse};
+use app::App;
 use app_backoff::{AppBackoff, LONGEST_WAIT};
+use response::AppResponse;
+use token::Token;
 
 /// What a lease has beyond the timeout, so that it outlasts a call and the wait that may follow.
 const LEASE_MARGIN: Duration = Duration::from_secs(10);
 
+fn pushed(config: &Config) -> impl Iterator<Item = (&GroupName, &Push)> {
+    config.groups.iter().filter_map(|(name, group)| Some((name, group.push.as_ref()?)))
+}
+
+/// What is wrong with the token files.
+pub fn faults(config: &Config) -> Vec<String> {
+    pushed(config).filter_map(|(group, settings)| Token::new(group, settings).err()).collect()
+}
+
 /// One for each group that has `push`.
 pub fn pushers(apis: &Apis) -> Result<Vec<Pusher>> {
-    let groups = apis.gateway.config().groups.iter();
-    let pushed = groups.filter_map(|(name, group)| Some((name, group.push.as_ref()?)));
+    let config = apis.gateway.config();
     let pusher = |(group, settings): (&GroupName, &Push)| {
-        let (gateway, app) = (apis.gateway.clone(), App::new(settings)?);
-        Ok(Pusher { gateway, group: group.clone(), settings: settings.clone(), app, app_backoff: Mutex::default() })
+        Ok(Pusher {
+            gateway: apis.gateway.clone(),
+            group: group.clone(),
+            settings: settings.clone(),
+            app: App::new(config, group, settings)?,
+            app_backoff: Mutex::default(),
+            ignored_reply: Once::new(),
+        })
     };
-    pushed.map(pusher).collect()
+    pushed(config).map(pusher).collect()
 }
 
 pub struct Pusher {
@@ -41,11 +59,20 @@ pub struct Pusher {
     settings: Push,
     app: App,
     app_backoff: Mutex<AppBackoff>,
+    ignored_reply: Once,
 }
 
 impl Pusher {
     /// Runs until the gateway stops.
     pub async fn run(self) {
+        let Some(token) = &self.app.token else { return self.consume().await };
+        tokio::select! {
+            () = self.consume() => {}
+            () = token.keep_current() => {}
+        }
+    }
+
+    async fn consume(&self) {
         let mut last_trouble = None;
         loop {
             match self.subscribe().await {
@@ -62,12 +89,13 @@ impl Pusher {
 
     async fn subscribe(&self) -> Result<()> {
         let Push { concurrency, max_records, timeout, .. } = self.settings;
+        let replying = self.settings.reply_topic.as_ref().map(|_| self.gateway.config().producer.delivery_timeout);
         let request = Subscribe {
             size: BatchSize { max_records: Some(max_records), ..BatchSize::default() },
             window_records: Some(concurrency.saturating_mul(max_records)),
             window_bytes: Some(concurrency << 20),
             window_batches: Some(concurrency),
-            lease: Some(timeout + LEASE_MARGIN),
+            lease: Some(timeout + replying.unwrap_or_default() + LEASE_MARGIN),
             ..Subscribe::default()
         };
         let mut subscription = self.gateway.subscribe(&Caller::trusted(), &self.group, request).await?;
@@ -98,35 +126,69 @@ impl Pusher {
             return release_after(batch.receipt, wait).await;
         }
         let (span, trace) = self.trace(&batch);
-        let lone = batch.records.len() == 1;
-        let ((receipt, json), meter) = (self.encode(batch), Meter::push());
-        let answer = self.app.post(json, trace.as_ref()).await;
+        // A record's own receipt blames it by name, where a batch's blames none of its records in particular.
+        let (lone, receipt) = match &batch.records[..] {
+            [record] => (true, record.receipt),
+            _ => (false, batch.receipt),
+        };
+        let meter = Meter::push();
+        let answer = self.call(batch, trace).await;
         meter.end(answer.failure());
         if let Some((mut span, failure)) = span.zip(answer.failure()) {
             span.fail(failure);
         }
+        let dead_letters = || self.gateway.config().group(&self.group).dead_letter_topic.is_some();
         match answer {
-            AppResponse::Done => {
+            AppResponse::Done | AppResponse::Replied(..) => {
                 self.app_backoff.lock().handle_success(&self.group);
                 Settlement { ack: vec![receipt], ..Settlement::default() }
             }
-            AppResponse::Dropped(reason) if lone => self.give_up(receipt, reason),
+            AppResponse::Dropped(reason) | AppResponse::Refused(reason) if lone && dead_letters() => {
+                Settlement { reject: vec![Reject { receipt, reason: Some(reason) }], ..Settlement::default() }
+            }
+            AppResponse::Dropped(_) if lone => Settlement { ack: vec![receipt], ..Settlement::default() },
             AppResponse::NotReady { cause, retry_after } => {
                 let wait = self.app_backoff.lock().handle_not_ready(&self.group, &cause, retry_after);
                 release_after(receipt, wait).await
             }
             // A batch comes again in halves, until the record that is dropped is alone.
-            AppResponse::Failed(reason) | AppResponse::Dropped(reason) => Settlement {
+            AppResponse::Failed(reason) | AppResponse::Dropped(reason) | AppResponse::Refused(reason) => Settlement {
                 retry: vec![Retry { receipt, delay: None, reason: Some(reason) }],
                 ..Settlement::default()
             },
         }
     }
 
-    fn give_up(&self, receipt: Receipt, reason: String) -> Settlement {
-        match self.gateway.config().group(&self.group).dead_letter_topic {
-            Some(_) => Settlement { reject: vec![Reject { receipt, reason: Some(reason) }], ..Settlement::default() },
-            None => Settlement { ack: vec![receipt], ..Settlement::default() },
+    /// Any reply has been written when this returns.
+    async fn call(&self, batch: Batch, trace: Option<TraceContext>) -> AppResponse {
+        let (config, mut headers) = (self.gateway.config(), self.app.headers());
+        if let Some(trace) = &trace {
+            trace.inject(&mut headers);
+        }
+        let body = request::encode(config, &self.settings, &batch.records, &mut headers);
+        drop(batch);
+        let answer = match self.app.post(headers, body).await {
+            Ok(response) => response.classify(&self.settings, &config.limits),
+            Err(silence) => silence,
+        };
+        match answer {
+            // Boxed, so that other calls do not carry its state.
+            AppResponse::Replied(events, body_bytes) => Box::pin(self.write_reply(events, body_bytes, trace)).await,
+            answer => answer,
+        }
+    }
+
+    async fn write_reply(&self, records: Vec<Record>, body_bytes: usize, trace: Option<TraceContext>) -> AppResponse {
+        let Some(topic) = &self.settings.reply_topic else {
+            self.ignored_reply.call_once(|| {
+                tracing::warn!(group = %self.group, "the handler answers with events; set push.reply_topic to keep them");
+            });
+            return AppResponse::Done;
+        };
+        let request = Produce { topic: topic.clone(), records, idempotency_key: None, body_bytes };
+        match produce_error::produce(&self.gateway, &Caller::trusted().in_trace(trace), request).await {
+            Ok(_) => AppResponse::Done,
+            Err(failure) => AppResponse::Failed(format!("writing the reply to {topic}: {}", failure.verdict.error)),
         }
     }
 
@@ -137,16 +199,6 @@ impl Pusher {
         let span = tracer.deliver(Operation::Process, tracer.now(), own.as_ref(), Some(&self.group), records);
         let context = span.as_ref().map(|span| span.context().clone()).or(own);
         (span, context)
-    }
-
-    /// A record's own receipt blames it by name, where a batch's blames none of its records in particular.
-    fn encode(&self, batch: Batch) -> (Receipt, Vec<u8>) {
-        let mut json = Writer::for_records(batch.records.iter().map(|delivery| &delivery.record));
-        match batch.records.as_slice() {
-            [record] if self.settings.max_records == 1 => json.delivery(record, Encoding::Json),
-            records => json.raw(r#"{"records":"#).list(records, |json, it| json.delivery(it, Encoding::Json)).raw("}"),
-        };
-        (if let [record] = batch.records.as_slice() { record.receipt } else { batch.receipt }, json.finish())
     }
 }
 

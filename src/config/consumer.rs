@@ -2,6 +2,7 @@
 
 mod backoff;
 mod filter;
+mod push;
 
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use serde::Deserialize;
 
 pub use self::backoff::Backoff;
 pub use self::filter::Filter;
+pub use self::push::{Push, PushFormat};
 use super::{Config, units};
 use crate::record::{GroupName, Position, TopicName};
 
@@ -67,23 +69,6 @@ pub struct Dedup {
 impl Default for Dedup {
     fn default() -> Self {
         Self { header: "message-id".into(), window: 10_000 }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Push {
-    pub url: String,
-    pub concurrency: usize,
-    #[serde(deserialize_with = "units::duration")]
-    pub timeout: Duration,
-    /// Above 1, the body is `{"records":[...]}`.
-    pub max_records: usize,
-}
-
-impl Default for Push {
-    fn default() -> Self {
-        Self { url: String::new(), concurrency: 16, timeout: Duration::from_secs(30), max_records: 1 }
     }
 }
 
@@ -331,17 +316,7 @@ impl GroupConfig {
             refuse(!(1..=1_000_000).contains(&dedup.window), "dedup.window must be between 1 and 1000000");
         }
         if let Some(push) = &self.push {
-            let url = push.url.parse::<http::Uri>();
-            let usable =
-                url.is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some());
-            refuse(!usable, "push.url must be an http:// or https:// URL");
-            refuse(self.topics.is_empty() && self.topic_pattern.is_none(), "push needs topics or topic_pattern");
-            refuse(!(1..=4096).contains(&push.concurrency), "push.concurrency must be between 1 and 4096");
-            refuse(push.max_records == 0, "push.max_records must be at least 1");
-            refuse(
-                push.timeout.is_zero() || push.timeout > LONGEST_WAIT / 2,
-                "push.timeout must be between 1ms and 12h",
-            );
+            push.check(self, &mut refuse);
         }
         faults
     }

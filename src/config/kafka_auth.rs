@@ -117,7 +117,7 @@ impl Config {
     }
 }
 
-fn keeps_secrets(url: &str) -> bool {
+pub(super) fn keeps_secrets(url: &str) -> bool {
     let Ok(url) = url.parse::<http::Uri>() else { return false };
     let Some(site) = url.authority().filter(|site| !site.as_str().contains('@')) else { return false };
     let address = site.host().trim_matches(['[', ']']).parse::<IpAddr>();

@@ -7,6 +7,7 @@
 
 mod apis;
 mod cli;
+mod cloudevents;
 mod consuming;
 mod deploy;
 mod exactly_once;

@@ -5,6 +5,7 @@ use percent_encoding::percent_decode_str;
 
 use super::call::Call;
 use crate::api::args::within;
+use crate::api::cloudevents::Mode;
 use crate::api::json::{Reader, TransactRequest, Writer, schema};
 use crate::api::limits::Size;
 use crate::api::produce_error::{self, ProduceError};
@@ -30,6 +31,9 @@ pub async fn produce(mut call: Call) -> Result<Writer, ProduceError> {
 }
 
 /// Write the body as one record's value
+///
+/// A CloudEvent, in `ce-*` headers or as `application/cloudevents+json`, is stored as its Kafka binding says. Its
+/// `partitionkey` is its key, unless `key` is given. Each event of `application/cloudevents-batch+json` is a record.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/raw", tag = "produce",
     params(
@@ -45,8 +49,21 @@ pub async fn produce(mut call: Call) -> Result<Writer, ProduceError> {
 )]
 pub async fn produce_raw(mut call: Call) -> Result<Writer, ProduceError> {
     let read = call.bytes(Size::Records).await.and_then(|body| {
-        let body_bytes = body.len();
-        Ok((vec![Record { value: Some(body), ..from_query(call.query())? }], body_bytes))
+        let (body_bytes, given) = (body.len(), from_query(call.query())?);
+        let Some(mode) = Mode::of(call.headers()) else {
+            return Ok((vec![Record { value: Some(body), ..given }], body_bytes));
+        };
+        let events = mode.records(call.headers(), &body, call.apis.limits())?.into_iter();
+        // Each event of a batch gets a copy.
+        let key_bytes = given.key.as_ref().map_or(0, Bytes::len) * events.len().saturating_sub(1);
+        Size::Records.check(body_bytes + key_bytes, call.apis.limits())?;
+        let placed = events.map(|Record { key, value, headers, .. }| Record {
+            key: given.key.clone().or(key),
+            value,
+            headers,
+            ..given.clone()
+        });
+        Ok((placed.collect(), body_bytes))
     });
     write(call, read).await
 }
