@@ -11,6 +11,7 @@ mod producer;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod traces;
 mod units;
 
@@ -28,6 +29,7 @@ pub use postgres::*;
 pub use process::*;
 pub use producer::*;
 pub use schema::*;
+pub use topics::*;
 pub use traces::*;
 
 #[derive(Clone, Deserialize)]
@@ -57,6 +59,8 @@ pub struct Config {
     pub listeners: Listeners,
     /// With any, every call must come from one of them.
     pub callers: BTreeMap<String, CallerConfig>,
+    /// Created at the start where they are missing.
+    pub topics: BTreeMap<crate::record::TopicName, TopicConfig>,
     pub producer: ProducerConfig,
     pub transactions: TransactionsConfig,
     pub postgres: PostgresConfig,
@@ -88,6 +92,7 @@ impl Default for Config {
             kafka_auth: KafkaAuth::default(),
             listeners: Listeners::default(),
             callers: BTreeMap::new(),
+            topics: BTreeMap::new(),
             producer: ProducerConfig::default(),
             transactions: TransactionsConfig::default(),
             postgres: PostgresConfig::default(),
@@ -108,6 +113,7 @@ impl Config {
         self.check_access(&mut faults);
         self.check_kafka_auth(&mut faults);
         self.traces.check(&mut faults);
+        self.check_declared_topics(&mut faults);
         self.producer.check(&mut faults);
         self.transactions.check(&mut faults);
         self.check_groups(&mut faults);

@@ -9,6 +9,7 @@ pub(crate) enum GrpcCode {
     InvalidArgument = 3,
     DeadlineExceeded = 4,
     NotFound = 5,
+    AlreadyExists = 6,
     PermissionDenied = 7,
     ResourceExhausted = 8,
     FailedPrecondition = 9,
@@ -88,6 +89,10 @@ reasons! {
     MethodNotAllowed = "METHOD_NOT_ALLOWED", false, 405, Unimplemented;
     /// The body arrived too slowly.
     RequestTimeout = "REQUEST_TIMEOUT", true, 408, DeadlineExceeded;
+    /// The topic to create exists already.
+    TopicExists = "TOPIC_EXISTS", false, 409, AlreadyExists;
+    /// Kafka refuses a new topic's partitions, replicas or config, or its policy forbids them.
+    TopicRefused = "TOPIC_REFUSED", false, 422, FailedPrecondition;
     /// The group has receivers of other topics.
     TopicsConflict = "TOPICS_CONFLICT", false, 409, FailedPrecondition;
     /// Other members hold some of the group's partitions, and cannot be told to move them.

@@ -3,6 +3,7 @@
 mod access;
 pub mod admission;
 mod consuming;
+mod creating;
 mod describing;
 mod idempotency;
 pub mod instances;

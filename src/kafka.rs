@@ -30,7 +30,7 @@ pub(crate) use member::{Member, Membership};
 pub(crate) use produce::{Ack, PartitionBatch, ProduceConnection, ProduceOptions, ProduceResponse, SequenceFault};
 pub(crate) use round_trips::Broker;
 pub(crate) use settings::Backoff;
-pub(crate) use topics::{ClusterInfo, NewTopic, Topics};
+pub(crate) use topics::{ClusterInfo, Topics};
 #[cfg(test)]
 pub(crate) use topics::{OffsetResponse, find_offsets};
 pub use topics::{PartitionInfo, TopicInfo};

@@ -78,8 +78,9 @@ async fn ready(State(readiness): State<Readiness>) -> Response {
     match *readiness.phase.lock().await {
         Phase::Ready => "ready\n".into_response(),
         Phase::Starting => {
-            let outage = readiness.gateway.cluster().outage();
-            rest::refuse(outage.unwrap_or_else(|| Error::new(Reason::KafkaUnavailable, "Kafka has not answered yet")))
+            let gateway = &readiness.gateway;
+            let cause = gateway.declared_topics_trouble().map_or("Kafka has not answered yet".into(), |it| it.detail);
+            rest::refuse(gateway.cluster().outage().unwrap_or_else(|| Error::new(Reason::KafkaUnavailable, cause)))
         }
         Phase::Stopping => rest::refuse(Error::new(Reason::ShuttingDown, "the gateway is stopping")),
     }

@@ -107,7 +107,11 @@ impl Server {
         for pusher in pushers {
             tokio::spawn(apis.closing.clone().run_until_cancelled_owned(pusher.run()));
         }
-        tokio::spawn(apis.closing.clone().run_until_cancelled_owned(readiness.clone().follow()));
+        let follow = readiness.clone().follow();
+        tokio::spawn(apis.closing.clone().run_until_cancelled_owned(async move {
+            gateway.create_declared_topics().await;
+            follow.await;
+        }));
 
         let Addresses { http, grpc, ops } = &addresses;
         tracing::info!(%http, %grpc, %ops, version = env!("CARGO_PKG_VERSION"), "listening");

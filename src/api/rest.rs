@@ -48,7 +48,7 @@ fn routes() -> OpenApiRouter<Arc<Apis>> {
         .routes(routes!(letters::list_dead_letters))
         .routes(routes!(letters::redrive))
         .routes(routes!(letters::discard))
-        .routes(routes!(topics::list_topics))
+        .routes(routes!(topics::list_topics, topics::create_topic))
         .routes(routes!(topics::describe_topic))
         .routes(routes!(topics::read))
 }

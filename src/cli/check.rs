@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 
 use super::BAD_SETTINGS;
 use super::settings::Settings;
-use crate::config::{Config, OffsetStore};
+use crate::config::{Config, OffsetStore, TopicConfig};
 use crate::consume::state_topic;
 use crate::error::{Error, Reason, Result};
 use crate::kafka::{Cluster, Topics};
@@ -93,7 +93,8 @@ async fn kafka(config: &Config, asked: Vec<TopicName>) -> Vec<Finding> {
     };
     let mut findings = vec![("brokers".into(), Outcome::Good("connected".into()))];
     let named = named_topics(config, asked);
-    findings.extend(join_all(named.iter().map(|(name, needs)| topic(config, &topics, name, *needs))).await);
+    findings.extend(join_all(named.iter().map(|(name, needs)| topic(&topics, name, *needs))).await);
+    findings.extend(join_all(config.topics.iter().map(|(name, topic)| declared(&topics, name, topic))).await);
     findings.extend(join_all(config.groups.keys().map(|name| group(config, &topics, name))).await);
     let in_kafka = config.groups.iter().filter(|(_, group)| group.offsets == OffsetStore::Kafka);
     findings.extend(join_all(in_kafka.map(|(name, group)| state(&topics, name, group.state_topic))).await);
@@ -127,7 +128,8 @@ fn named_topics(config: &Config, asked: Vec<TopicName>) -> BTreeMap<TopicName, N
     let tuned =
         producer.profiles.values().flat_map(|it| &it.topics).chain(producer.routes.iter().flat_map(|it| &it.topics));
     let read = groups.clone().flat_map(|group| &group.topics).map(TopicName::as_str);
-    let written = groups.filter_map(|group| group.dead_letter_topic.as_ref()).map(TopicName::as_str);
+    let replies = config.groups.values().filter_map(|group| group.push.as_ref()?.reply_topic.as_ref());
+    let written = groups.filter_map(|group| group.dead_letter_topic.as_ref()).chain(replies).map(TopicName::as_str);
     let read = read.chain(callers.clone().flat_map(|caller| caller.read.whole()));
     let written = written.chain(callers.flat_map(|caller| caller.write.whole())).chain(tuned.map(|it| it.as_str()));
 
@@ -142,12 +144,10 @@ fn named_topics(config: &Config, asked: Vec<TopicName>) -> BTreeMap<TopicName, N
     named
 }
 
-async fn topic(config: &Config, topics: &Topics, name: &TopicName, needs: Needs) -> Finding {
+async fn topic(topics: &Topics, name: &TopicName, needs: Needs) -> Finding {
     let outcome = async {
         let info = match topics.refresh(name).await {
-            Err(error)
-                if error.reason == Reason::UnknownTopic && config.producer.create_topics.unwrap_or(config.demo) =>
-            {
+            Err(error) if error.reason == Reason::UnknownTopic && topics.is_created_on_use(name) => {
                 return Ok("missing, and will be created on first use".into());
             }
             found => found?,
@@ -168,6 +168,20 @@ async fn topic(config: &Config, topics: &Topics, name: &TopicName, needs: Needs)
         Ok(detail)
     };
     (format!("topic {name}"), outcome.await.into())
+}
+
+async fn declared(topics: &Topics, name: &TopicName, topic: &TopicConfig) -> Finding {
+    let outcome = match topics.refresh(name).await {
+        Ok(info) => match topics.difference(&info).await {
+            Some(difference) => Outcome::Lacking(Error::invalid(difference)),
+            None => Outcome::Good("exists".into()),
+        },
+        Err(error) if error.reason == Reason::UnknownTopic => {
+            topics.may_create(name, topic).await.map(|()| "missing, and will be created at the start".into()).into()
+        }
+        Err(error) => Outcome::Failed(error),
+    };
+    (format!("declared topic {name}"), outcome)
 }
 
 async fn group(config: &Config, topics: &Topics, name: &GroupName) -> Finding {

@@ -24,7 +24,7 @@ pub enum Command {
     Produce(Call<produce::Produce>),
     /// Print records, from a topic or through a consumer group
     Consume(Call<consume::Consume>),
-    /// List and describe topics
+    /// List, describe and create topics
     Topic(Call<topic::Topic>),
     /// Look at consumer groups, and steer them
     Group(Call<group::Group>),

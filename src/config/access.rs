@@ -53,6 +53,8 @@ pub struct CallerConfig {
     pub write: Names,
     pub read: Names,
     pub groups: Names,
+    /// The topics that it may create by a call.
+    pub create: Names,
 }
 
 /// Whole names, and starts of names followed by `*`.

@@ -2,7 +2,7 @@
 
 mod missing;
 
-pub use self::missing::{Missing, is_created_on_use, watch_topics};
+pub use self::missing::{Missing, watch_topics};
 use crate::error::{Error, Reason, Result};
 use crate::ledger::{DeadLetter, REDRIVE_GROUP, REDRIVE_TOPIC, redriven_for};
 use crate::produce::{Producer, Report, Write};

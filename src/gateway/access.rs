@@ -119,6 +119,10 @@ impl<'a> Permit<'a> {
         self.require(|rules| rules.read.has(topic.as_str()), "read", || format!("read topic {topic}"))
     }
 
+    pub fn create(self, topic: &TopicName) -> Result<()> {
+        self.require(|rules| rules.create.has(topic.as_str()), "create", || format!("create topic {topic}"))
+    }
+
     pub fn see(self, topic: &TopicName) -> Result<()> {
         let either = |rules: &CallerConfig| rules.read.has(topic.as_str()) || rules.write.has(topic.as_str());
         self.require(either, "read", || format!("see topic {topic}"))

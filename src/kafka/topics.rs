@@ -3,6 +3,7 @@
 mod append;
 mod cache;
 mod create;
+mod declared;
 mod describe;
 mod info;
 mod offsets;
@@ -18,14 +19,14 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::cache::{Cache, Cached, Lookup};
-pub use self::create::NewTopic;
+use self::declared::Declared;
 pub use self::describe::ClusterInfo;
 pub use self::info::{PartitionInfo, TopicInfo};
 #[cfg(test)]
 pub use self::offsets::{OffsetResponse, find_offsets};
 use super::Cluster;
 use super::errors::{Fault, during, left_out};
-use crate::config::Config;
+use crate::config::{Config, TopicConfig};
 use crate::error::{Error, Reason, Result};
 use crate::record::TopicName;
 
@@ -36,6 +37,7 @@ pub struct Topics {
     pub cluster: Arc<Cluster>,
     shared: Arc<Shared>,
     create: bool,
+    declared: Declared,
     /// A listing of a large cluster takes much memory, so there is one at a time.
     listing: tokio::sync::Mutex<()>,
     _task: AbortOnDropHandle<()>,
@@ -61,6 +63,7 @@ impl Topics {
             cluster: cluster.clone(),
             shared,
             create: config.producer.create_topics.unwrap_or(config.demo),
+            declared: Declared::new(&config.topics),
             listing: tokio::sync::Mutex::default(),
             _task: AbortOnDropHandle::new(task),
         })
@@ -90,14 +93,20 @@ impl Topics {
         found.unwrap_or_else(|| Err(Error::new(Reason::ShuttingDown, "the gateway is stopping")))
     }
 
-    /// As `info`, but creates a missing topic where `create_topics` allows it.
+    /// As `info`, but creates a missing topic that [`Self::is_created_on_use`].
     pub async fn ensure(&self, name: &TopicName) -> Result<Arc<TopicInfo>> {
         match self.info(name).await {
-            Err(error) if error.reason == Reason::UnknownTopic && self.create => {
-                Box::pin(self.create(NewTopic { name: name.clone(), partitions: None, settings: &[] })).await
+            Err(error) if error.reason == Reason::UnknownTopic && self.is_created_on_use(name) => {
+                Box::pin(async { self.create(name, self.declared.get(name).unwrap_or(&TopicConfig::default())).await })
+                    .await
             }
             found => found,
         }
+    }
+
+    /// Any topic under `create_topics`. Else only a declared one that a call needs before the start has got to it.
+    pub fn is_created_on_use(&self, name: &TopicName) -> bool {
+        self.create || self.declared.is_pending(name)
     }
 
     /// A broker that has lost partitions has named their new leaders and epochs (KIP-951).

@@ -24,5 +24,6 @@ mod serve;
 mod stored;
 mod support;
 mod test_rig;
+mod topics;
 mod waiting;
 mod wire;

@@ -11,6 +11,7 @@ use super::codec::Encoded;
 use super::stubs::topic_service_server::TopicService;
 use super::{Reply, Service, given, open, proto, wire};
 use crate::api::{Apis, args};
+use crate::config::TopicConfig;
 use crate::consume::Read;
 use crate::gateway::Caller;
 use crate::gateway::admission::WaitingCall;
@@ -42,6 +43,13 @@ impl TopicService for Service {
             proto::Partition { partition, leader: info.leader, replicas, in_sync, earliest, latest }
         });
         Ok(Response::new(proto::DescribeTopicResponse { name: message.topic, partitions: partitions.collect() }))
+    }
+
+    async fn create_topic(&self, request: Request<proto::CreateTopicRequest>) -> Reply<proto::CreateTopicResponse> {
+        let (caller, proto::CreateTopicRequest { name, partitions, replicas, config }) = open(request)?;
+        let topic = TopicConfig { partitions, replicas, config: config.into_iter().collect() };
+        let count = self.0.gateway.create_topic(&caller, &TopicName::new(&name)?, &topic).await?;
+        Ok(Response::new(proto::CreateTopicResponse { name, partition_count: count.map(|count| count as u32) }))
     }
 
     type ReadStream = Placeholder<Encoded>;

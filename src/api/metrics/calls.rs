@@ -44,6 +44,8 @@ calls! {
         RestDiscard GrpcDiscard "discard": ["groups", _, "discard"], "Discard";
         RestLetters GrpcLetters "list_dead_letters": ["groups", _, "dead-letters"], "ListDeadLetters";
     }
+    RestCreateTopic: "rest" "create_topic";
+    GrpcCreateTopic: "grpc" "create_topic";
     ProduceStream: "grpc" "produce_stream";
     Consume: "grpc" "consume";
     GrpcOther: "grpc" "other";
@@ -62,9 +64,11 @@ impl Call {
             (*slot, count) = (str::from_utf8(segment).unwrap_or_default(), count + 1);
         }
         match &segments[..count] {
+            ["v1", "topics"] if method == Method::POST => Self::RestCreateTopic,
             ["v1", tail @ ..] => rest(tail).unwrap_or(Self::Unknown),
             [service, method] if service.starts_with("postern.v1.") => match *method {
                 "ProduceStream" => Self::ProduceStream,
+                "CreateTopic" => Self::GrpcCreateTopic,
                 "Consume" => Self::Consume,
                 unary => grpc(unary).unwrap_or(Self::GrpcOther),
             },

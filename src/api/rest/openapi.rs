@@ -18,7 +18,7 @@ use crate::gateway::MAX_KEY_BYTES;
         (name = "produce", description = "Write records."),
         (name = "consume", description = "Receive and settle records in a group."),
         (name = "groups", description = "Look at a group, and steer it."),
-        (name = "topics", description = "Describe topics, and read them without a group."),
+        (name = "topics", description = "Create and describe topics, and read them without a group."),
     ),
 )]
 struct Common;

@@ -1,4 +1,6 @@
-//! Describing topics, and reading them without a group.
+//! Creating and describing topics, and reading them without a group.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -7,8 +9,10 @@ use super::answer;
 use super::call::{Call, PositionField};
 use crate::api::args;
 use crate::api::json::{Encoding, Writer, integer, schema};
+use crate::config::TopicConfig;
 use crate::consume::Read;
 use crate::error::Result;
+use crate::record::TopicName;
 
 #[derive(Serialize, ToSchema)]
 struct Topics {
@@ -31,6 +35,62 @@ pub async fn list_topics(call: Call) -> Result<Writer> {
     let topics =
         topics.iter().map(|it| TopicSummary { name: it.name.to_string(), partition_count: it.partitions.len() });
     Ok(answer(&Topics { topics: topics.collect() }))
+}
+
+/// What is left out is the broker's default.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct CreateTopicRequest {
+    name: String,
+    #[serde(default, deserialize_with = "integer")]
+    partitions: Option<i32>,
+    #[serde(default, deserialize_with = "integer")]
+    replicas: Option<i32>,
+    /// Under Kafka's names, such as `retention.ms`.
+    #[serde(default)]
+    config: BTreeMap<String, TopicSetting>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a string, a number, true or false")]
+enum TopicSetting {
+    Text(String),
+    #[schema(value_type = f64)]
+    Number(serde_json::Number),
+    Flag(bool),
+}
+
+impl From<TopicSetting> for String {
+    fn from(setting: TopicSetting) -> Self {
+        match setting {
+            TopicSetting::Text(text) => text,
+            TopicSetting::Number(number) => number.to_string(),
+            TopicSetting::Flag(flag) => flag.to_string(),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct CreatedTopic {
+    name: String,
+    /// Null where the gateway could create the topic, but not look it up.
+    partition_count: Option<usize>,
+}
+
+/// Create a topic
+///
+/// Fails with `TOPIC_EXISTS`, and changes nothing, where the topic exists.
+#[utoipa::path(
+    post, path = "/v1/topics", tag = "topics",
+    request_body = CreateTopicRequest,
+    responses((status = 200, description = "The topic was created.", body = CreatedTopic)),
+)]
+pub async fn create_topic(mut call: Call) -> Result<Writer> {
+    let CreateTopicRequest { name, partitions, replicas, config } = call.json().await?;
+    let config = config.into_iter().map(|(key, setting)| (key, setting.into())).collect();
+    let topic = TopicConfig { partitions, replicas, config };
+    let partition_count = call.gateway().create_topic(&call.caller, &TopicName::new(&name)?, &topic).await?;
+    Ok(answer(&CreatedTopic { name, partition_count }))
 }
 
 #[derive(Serialize, ToSchema)]

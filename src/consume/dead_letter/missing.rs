@@ -43,17 +43,12 @@ pub async fn watch_topics(shared: Arc<Shared>) {
     join_all(topics.into_iter().map(|topic| watch(&shared, topic))).await;
 }
 
-/// Whether the first letter creates its topic.
-pub fn is_created_on_use(shared: &Shared) -> bool {
-    shared.config.producer.create_topics.unwrap_or(shared.config.demo)
-}
-
 async fn watch(shared: &Shared, topic: &TopicName) {
     loop {
         let mut interval = INTERVAL_OTHERWISE;
         match shared.topics.refresh(topic).await {
             Err(error) if error.reason.retriable() => {}
-            Err(error) if error.reason != Reason::UnknownTopic || !is_created_on_use(shared) => {
+            Err(error) if error.reason != Reason::UnknownTopic || !shared.topics.is_created_on_use(topic) => {
                 shared.dead_letter_topics.lost(topic, &error);
             }
             _ => {

@@ -10,9 +10,9 @@ use tokio::time::timeout;
 use super::handled::Handled;
 use super::progress::keeper;
 use super::{Letter, LetterId, LetterSource, Selection};
+use crate::consume::Group;
 use crate::consume::read::{Cursor, Reader, Readers};
 use crate::consume::redrive_log::MOST_LETTERS;
-use crate::consume::{Group, dead_letter};
 use crate::error::{Error, Reason, Result};
 use crate::record::{GroupName, TopicName, TopicPartition};
 
@@ -35,7 +35,7 @@ impl Letters {
     pub async fn find(source: &LetterSource) -> Result<Self> {
         let (group, shared, topic) = (&source.group, &source.group.shared, source.topic.clone());
         let (topic_id, partitions) = match shared.topics.refresh(&topic).await {
-            Err(error) if error.reason == Reason::UnknownTopic && dead_letter::is_created_on_use(shared) => (0, 0),
+            Err(error) if error.reason == Reason::UnknownTopic && shared.topics.is_created_on_use(&topic) => (0, 0),
             info => info.map(|info| (info.id, info.partitions.len()))?,
         };
         let (ends, handled) = (vec![0; partitions], vec![Handled::default(); partitions]);

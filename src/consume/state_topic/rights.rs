@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::name_of;
+use crate::config::TopicConfig;
 use crate::error::{Error, Reason, Result};
-use crate::kafka::{NewTopic, TopicInfo, Topics};
+use crate::kafka::{TopicInfo, Topics};
 use crate::record::{GroupName, TopicName};
 
 const POLICY: (&str, &str) = ("cleanup.policy", "compact");
@@ -35,11 +36,14 @@ pub(super) fn refuse_demo(topics: &Topics) -> Result<()> {
 }
 
 /// Hosted clusters refuse some settings by policy, and only compaction is essential.
-async fn with_settings<T, F>(name: &TopicName, attempt: impl Fn(NewTopic<'static>) -> F) -> Result<T>
+async fn with_settings<T, F>(attempt: impl Fn(TopicConfig) -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    let layout = |settings| NewTopic { name: name.clone(), partitions: Some(1), settings };
+    let layout = |settings: &[(&str, &str)]| {
+        let config = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        TopicConfig { partitions: Some(1), replicas: None, config }
+    };
     match attempt(layout(SETTINGS)).await {
         Err(error) if error.reason == Reason::KafkaError => attempt(layout(&[POLICY])).await,
         outcome => outcome,
@@ -47,7 +51,7 @@ where
 }
 
 pub(super) async fn create(topics: &Topics, name: &TopicName) -> Result<Arc<TopicInfo>> {
-    with_settings(name, |topic| topics.create(topic)).await
+    with_settings(|topic| async move { topics.create(name, &topic).await }).await
 }
 
 /// For a topic that someone else made. Retention would delete the snapshot of a partition that stands still.
@@ -72,21 +76,21 @@ pub(super) fn explain(name: &TopicName, error: Error) -> Error {
 
 /// For `postern check`, so it creates and writes nothing.
 pub async fn check(topics: &Topics, group: &GroupName) -> Result<String> {
-    let name = name_of(group);
+    let name = &name_of(group);
     let check = async {
         refuse_demo(topics)?;
-        match topics.rights(&name).await {
+        match topics.rights(name).await {
             Err(error) if error.reason == Reason::UnknownTopic => {
-                with_settings(&name, |topic| topics.may_create(topic)).await?;
+                with_settings(|topic| async move { topics.may_create(name, &topic).await }).await?;
                 Ok(format!("{name} will be created when it is first needed"))
             }
             Ok(Some(rights)) if !(rights.read && rights.write) => Err(Error::new(Reason::KafkaDenied, "")),
             found => {
                 found?;
-                check_settings(topics, &name).await?;
+                check_settings(topics, name).await?;
                 Ok(format!("{name} exists"))
             }
         }
     };
-    check.await.map_err(|error| explain(&name, error))
+    check.await.map_err(|error| explain(name, error))
 }

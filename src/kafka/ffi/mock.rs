@@ -11,7 +11,6 @@ use super::{c_text, text};
 use crate::record::TopicName;
 
 const BROKER_ID: i32 = 1;
-const PARTITIONS: i32 = 4;
 
 pub struct Mock {
     cluster: NonNull<rd::rd_kafka_mock_cluster_t>,
@@ -44,10 +43,12 @@ impl Mock {
         unsafe { text(rd::rd_kafka_mock_cluster_bootstraps(self.cluster.as_ptr())) }
     }
 
-    /// The mock has no CreateTopics request. A topic that exists is left alone.
-    pub fn create_topic(&self, name: &TopicName) {
+    /// The mock has no CreateTopics request. Returns false for a topic that exists, and leaves it alone.
+    pub fn create_topic(&self, name: &TopicName, partitions: i32) -> bool {
+        let name = c_text(name.as_str());
         // SAFETY: the cluster is live, and copies the name.
-        unsafe { rd::rd_kafka_mock_topic_create(self.cluster.as_ptr(), c_text(name.as_str()).as_ptr(), PARTITIONS, 1) };
+        let code = unsafe { rd::rd_kafka_mock_topic_create(self.cluster.as_ptr(), name.as_ptr(), partitions, 1) };
+        code == rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
     }
 }
 

@@ -20,8 +20,10 @@ impl Checked {
     /// A null `body` is none.
     async fn call(&self, template: &str, body: Value) -> Response {
         let path = template.replace("{topic}", self.topic.name()).replace("{group}", &self.group);
-        let (method, operation) = self.document["paths"][template].as_object().unwrap().iter().next().unwrap();
-        let answer = match (method.as_str(), &body) {
+        let operations = self.document["paths"][template].as_object().unwrap();
+        let method = if body.is_null() && operations.contains_key("get") { "get" } else { "post" };
+        let operation = &operations[method];
+        let answer = match (method, &body) {
             ("get", _) => self.gateway.get(&path).await,
             (_, Value::Null) => self.gateway.post(&path, "").await,
             _ => {
@@ -56,6 +58,8 @@ async fn rest_calls_and_their_answers_match_the_openapi_document() {
     api.call("/v1/topics/{topic}/raw", Value::Null).await.ok();
     assert_ne!(api.call("/v1/topics/{topic}/records", json!({"value": 1, "partition": 9})).await.status, 200);
     api.call("/v1/topics", Value::Null).await.ok();
+    let new = Kafka::shared().adopt(&unique("topic"));
+    api.call("/v1/topics", json!({"name": new, "partitions": 1, "config": {"retention.ms": 60_000}})).await.ok();
     api.call("/v1/topics/{topic}", Value::Null).await.ok();
     api.call("/v1/topics/{topic}/read", json!({"from": "earliest", "wait_ms": 60_000})).await.ok();
 

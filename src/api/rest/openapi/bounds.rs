@@ -5,8 +5,7 @@
 
 use serde_json::{Value, json};
 
-use crate::config::LONGEST_WAIT;
-use crate::config::Limits;
+use crate::config::{LONGEST_WAIT, Limits, MAX_PARTITIONS, MAX_REPLICAS, MAX_SETTING_CHARACTERS, MAX_TOPIC_SETTINGS};
 use crate::consume::LONGEST_POLL;
 use crate::record::{EARLIEST_PLAUSIBLE_MS, LONGEST_DELAY, MAX_NAME_BYTES};
 
@@ -38,6 +37,15 @@ pub fn add(schemas: &mut Value, limits: &Limits) {
             "wait_ms": wait,
         },
         "ReadRequest": {"max_records": records, "wait_ms": wait},
+        "CreateTopicRequest": {
+            "name": topic(),
+            "partitions": {"minimum": 1, "maximum": MAX_PARTITIONS},
+            "replicas": {"minimum": 1, "maximum": MAX_REPLICAS},
+            "config": {
+                "maxProperties": MAX_TOPIC_SETTINGS,
+                "propertyNames": {"minLength": 1, "maxLength": MAX_NAME_BYTES},
+            },
+        },
         "SeekRequest": {"topics": {"items": topic()}},
         "LetterSelection": {
             "ids": {"minItems": 1, "items": {"pattern": "^[0-9]{1,9}:[0-9]{1,18}$"}},
@@ -56,6 +64,7 @@ pub fn add(schemas: &mut Value, limits: &Limits) {
     for (name, fields) in fields.as_object().into_iter().flatten() {
         merge(&mut schemas[name]["properties"], fields);
     }
+    merge(&mut schemas["TopicSetting"]["oneOf"][0], &json!({"maxLength": MAX_SETTING_CHARACTERS}));
     merge(&mut schemas["Place"], &time);
     merge(&mut schemas["Time"], &time);
     merge(&mut schemas["Headers"]["oneOf"][0]["propertyNames"], &header_name);

@@ -19,13 +19,13 @@ TIME = "2020-01-01T00:00:00Z"
 
 def real(field: str, value: Any) -> Any:
     match field, value:
-        case "value" | "key" | "headers", _:
+        case "value" | "key" | "headers" | "config", _:
             return value
         case _, dict():
             return {name: real(name, item) for name, item in value.items()}
         case _, list():
             return [real(field, item) for item in value]
-        case "topic" | "topics", str() if re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", value):
+        case "topic" | "topics" | "name", str() if re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", value):
             return os.environ["TOPIC"]
         case "group", str() if re.fullmatch(r"[^\x00-\x1f\x7f-\x9f]{1,249}", value):
             return os.environ["GROUP"]

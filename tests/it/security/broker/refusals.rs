@@ -112,6 +112,11 @@ async fn acls(site: &Site) {
     assert_says(&printed, &["FAIL  topic ro.dead", "lacks the Write ACL", "FAIL  topic hidden", "FAIL  group other"]);
     assert_eq!(code, 1);
 
+    let gateway = Gateway::builder().brokers(site.address("SASL")).config(config).start().await;
+    let refusal = gateway.post("/v1/topics", json!({"name": "ro.new"})).await.problem(403, "KAFKA_DENIED");
+    assert_says(refusal.to_string(), &["ro.new", "Create ACL"]);
+    gateway.post("/v1/topics", json!({"name": "ok.new"})).await.ok();
+
     let (code, printed) = check("", &["--brokers", &site.address("SASL")]).await;
     assert_says(&printed, &["FAIL  brokers", "tls and mechanism are what its listener expects"]);
     assert_eq!(code, 1);
