@@ -118,7 +118,7 @@ fn pair(parts: &[Option<Bytes>]) -> Result<Vec<Header>> {
     pairs.iter().map(header).collect()
 }
 
-/// Whether the row is set aside for that error. For any other, such as a missing topic or schema, its topic waits.
+/// Whether the row is set aside for that error. For any other, such as a missing topic or ACL, its topic waits.
 pub fn is_refusal(error: &Error) -> bool {
     use Reason::*;
     matches!(
@@ -131,7 +131,6 @@ pub fn is_refusal(error: &Error) -> bool {
             | RecordTooLarge
             | RequestTooLarge
             | UnknownPartition
-            | KafkaDenied
             | Internal
     )
 }

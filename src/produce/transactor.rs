@@ -186,13 +186,6 @@ impl Writer {
                         check_topics(&self.topics, writes, true).await.map_err(TransactionFault::Refused)?;
                         return Err(TransactionFault::Unavailable(error));
                     }
-                    // Offsets go first, so the transactional id has been allowed by now.
-                    Err(TransactionFault::Refused(error)) if error.reason == Reason::KafkaDenied => {
-                        if let Some(refused) = &mut self.refused {
-                            refused.extend((0..writes.len()).map(|write| (write, error.clone())));
-                        }
-                        return Err(TransactionFault::Refused(error));
-                    }
                     added => added?,
                 }
             }
@@ -291,9 +284,7 @@ impl Records for Outgoing<'_> {
             // It follows from another failure, or else from nothing that the caller did.
             Err(failure) if failure.error.reason == Reason::Overtaken => {}
             Err(Failure { error, outcome }) => match (&mut self.refused, error.reason) {
-                (Some(refused), Reason::InvalidRecord | Reason::RecordTooLarge | Reason::KafkaDenied)
-                    if outcome == Outcome::NotWritten =>
-                {
+                (Some(refused), Reason::InvalidRecord | Reason::RecordTooLarge) if outcome == Outcome::NotWritten => {
                     refused.push((entry.request as usize, Error::clone(&error)));
                 }
                 _ => drop(self.failure.get_or_insert(error)),

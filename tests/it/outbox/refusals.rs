@@ -83,10 +83,14 @@ async fn a_topic_that_is_missing_stuck_or_denied_stops_no_other_and_nor_does_a_r
     let name = denied.to_string();
     scene.proxy.refuse_writes(TOPIC_AUTHORIZATION_FAILED, move |batch| batch.topic == name);
     insert(&scene.database, &denied, "k", "denied").await;
-    scene.shows("SELECT split_part(error, ':', 1) FROM postern_outbox WHERE held", &["KAFKA_DENIED"]).await;
+    let waits = format!("Outbox: rows for {denied} wait");
+    eventually("the page to name the denied topic", async || status_page(&gateway).await.contains(&waits)).await;
+    assert_eq!(denied.read().await, []);
 
+    // The grant is all that it takes.
     let name = stuck.to_string();
     scene.proxy.refuse_writes(NOT_ENOUGH_REPLICAS, move |batch| batch.topic == name);
+    scene.emptied().await;
     insert(&scene.database, &stuck, "k", "stuck").await;
     insert(&scene.database, &missing, "k", "missing").await;
     scene.shows("SELECT topic FROM postern_outbox_batches WHERE claimed <> published", &[&stuck]).await;
@@ -97,12 +101,11 @@ async fn a_topic_that_is_missing_stuck_or_denied_stops_no_other_and_nor_does_a_r
     assert!(values(&well, 4).await == ["small", &large, &large, "small"]);
     let waits = format!("Outbox: rows for {missing} wait: topic {missing} does not exist");
     eventually("the page to name the topic", async || status_page(&gateway).await.contains(&waits)).await;
-    assert_eq!((stuck.read().await, denied.read().await), (vec![], vec![]));
+    assert_eq!(stuck.read().await, []);
 
     // Unlike `heal`, this still answers for a write that is on its way.
     scene.proxy.refuse_writes(NOT_ENOUGH_REPLICAS, |_| false);
     missing.recreate(1).await;
-    scene.run("UPDATE postern_outbox SET error = NULL WHERE error IS NOT NULL").await;
     scene.emptied().await;
     for (topic, value) in [(&stuck, "stuck"), (&denied, "denied"), (&missing, "missing")] {
         assert_eq!(values(topic, 1).await, [value]);
