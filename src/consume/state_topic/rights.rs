@@ -35,19 +35,23 @@ pub(super) fn refuse_demo(topics: &Topics) -> Result<()> {
     Ok(())
 }
 
-/// Hosted clusters refuse some settings by policy, and only compaction is essential.
+/// Kafka's default is one replica, whose loss would stop the group. A small cluster refuses three, and a hosted one
+/// refuses some settings by policy, of which only compaction is essential.
 async fn with_settings<T, F>(attempt: impl Fn(TopicConfig) -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    let layout = |settings: &[(&str, &str)]| {
+    let layout = |replicas, settings: &[(&str, &str)]| {
         let config = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        TopicConfig { partitions: Some(1), replicas: None, config }
+        TopicConfig { partitions: Some(1), replicas, config }
     };
-    match attempt(layout(SETTINGS)).await {
-        Err(error) if error.reason == Reason::KafkaError => attempt(layout(&[POLICY])).await,
-        outcome => outcome,
+    for topic in [layout(Some(3), &[SETTINGS, &[("min.insync.replicas", "2")]].concat()), layout(None, SETTINGS)] {
+        match attempt(topic).await {
+            Err(error) if error.reason == Reason::KafkaError => {}
+            outcome => return outcome,
+        }
     }
+    attempt(layout(None, &[POLICY])).await
 }
 
 pub(super) async fn create(topics: &Topics, name: &TopicName) -> Result<Arc<TopicInfo>> {
