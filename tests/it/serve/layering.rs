@@ -68,12 +68,14 @@ fn imports_point_down() {
 
 #[test]
 fn each_client_library_and_all_unsafe_code_stay_in_their_module() {
-    for (pattern, home) in [
-        (r"\b(rdkafka(_sys)?|kafka_protocol)::", "kafka"),
-        (r"\btokio_postgres::", "postgres"),
-        (r"\bunsafe(_code)?\b", "kafka/ffi"),
+    for (pattern, homes) in [
+        (r"\b(rdkafka(_sys)?|kafka_protocol)::", &["kafka"][..]),
+        (r"\btokio_postgres::", &["postgres"]),
+        // The static binary has one call to glibc, which is no part of the library.
+        (r"\bunsafe(_code)?\b", &["kafka/ffi", "main.rs"]),
     ] {
-        assert_eq!(naming(pattern).into_iter().find(|path| !path.starts_with(home)), None, "{pattern}");
+        let is_at_home = |path: &String| homes.iter().any(|home| path.starts_with(home));
+        assert_eq!(naming(pattern).into_iter().find(|path| !is_at_home(path)), None, "{pattern}");
     }
     assert!(!naming(r"\brdkafka::").is_empty());
 }
