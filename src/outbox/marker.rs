@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use uuid::Uuid;
 
+use crate::config::TopicConfig;
 use crate::error::{Error, Reason, Result};
-use crate::kafka::{Cluster, GroupOffsets, NewTopic, Topics};
+use crate::kafka::{Cluster, GroupOffsets, Topics};
 use crate::postgres::{Batches, Doubt};
 use crate::record::{Checkpoint, GroupName, TopicName, TopicPartition};
 
@@ -79,14 +80,14 @@ impl Place {
 pub async fn partition(topics: &Topics) -> Result<TopicPartition> {
     let topic = TopicName::new(TOPIC)?;
     let found = match topics.info(&topic).await {
-        Err(error) if error.reason == Reason::UnknownTopic => topics.create(layout(&topic)).await,
+        Err(error) if error.reason == Reason::UnknownTopic => topics.create(&topic, &layout()).await,
         found => found,
     };
     found.map(|_| TopicPartition { topic, partition: 0 })
 }
 
-fn layout(name: &TopicName) -> NewTopic<'static> {
-    NewTopic { name: name.clone(), partitions: Some(1), settings: &[] }
+fn layout() -> TopicConfig {
+    TopicConfig { partitions: Some(1), ..TopicConfig::default() }
 }
 
 /// For `postern check`, so it creates and writes nothing. The ids that it tries are no outbox's.
@@ -96,7 +97,7 @@ pub async fn check(topics: &Topics) -> Result<String> {
     topics.cluster.find_transactional_id(id.as_str()).await?;
     match topics.rights(&topic).await {
         Err(error) if error.reason == Reason::UnknownTopic => {
-            topics.may_create(layout(&topic)).await.map(|()| format!("{TOPIC} will be created"))
+            topics.may_create(&topic, &layout()).await.map(|()| format!("{TOPIC} will be created"))
         }
         Ok(Some(rights)) if !rights.read => {
             Err(Error::new(Reason::KafkaDenied, format!("grant the gateway's Kafka principal the Read ACL on {TOPIC}")))
