@@ -15,7 +15,7 @@ use crate::consume::{Consumers, Read, Shared};
 use crate::error::{Error, Reason, Result};
 use crate::record::{Checkpoint, Fetched, GroupName, Position, TopicPartition};
 
-/// How often several idle partitions are looked at. A reader for each would take a connection for each.
+/// How often idle partitions are looked at. There are too few readers for every idle instance to wait in one.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Assigned {
@@ -98,9 +98,6 @@ impl Assigned {
             let served = partitions.partition_point(|at| at <= last);
             partitions.rotate_left(served);
         }
-        if let [only] = &partitions[..] {
-            return self.read(only, size).await;
-        }
         loop {
             let (ends, mut failure) = (self.shared.topics.offsets(&partitions, Position::Latest).await, None);
             for (at, end) in partitions.iter().zip(ends) {
@@ -156,6 +153,7 @@ impl Assigned {
         if offsets.is_empty() {
             return Ok(());
         }
+        self.refuse_overwriting(&offsets).await?;
         let mut checkpoints = BTreeMap::new();
         for (at, &offset) in &offsets {
             let topic_id = match self.places.get(at) {
@@ -174,5 +172,17 @@ impl Assigned {
             }
         }
         Ok(())
+    }
+
+    /// A plain offset would erase what the group's members have stored beside theirs.
+    async fn refuse_overwriting(&self, offsets: &Offsets) -> Result<()> {
+        let partitions: Vec<_> = offsets.keys().cloned().collect();
+        let stored = self.shared.cluster.committed(&self.group, &partitions).await?;
+        let has_more =
+            |stored: &Option<Checkpoint>| stored.as_ref().is_some_and(|it| it.metadata.starts_with("postern"));
+        let Some((at, _)) = partitions.iter().zip(&stored).find(|(_, stored)| has_more(stored)) else { return Ok(()) };
+        let detail =
+            format!("the group's members have stored acks or retries for {at}; subscribe, or use another group");
+        Err(Error::new(Reason::GroupActive, detail))
     }
 }

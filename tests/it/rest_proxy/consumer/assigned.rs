@@ -32,6 +32,10 @@ async fn an_assignment_reads_seeks_and_commits_its_own_partitions_without_joinin
     assert!(fault(&instance.post("/positions", at(&topic, 5)).await, 400).contains("0 to 4"));
     fault(&instance.post("/positions/end", partitions(&topic, &[1])).await, 40903);
 
+    topic.commit(&group, 0, 4, "postern1:BAA").await;
+    assert!(fault(&instance.post("/offsets", at(&topic, 0)).await, 40903).contains("acks or retries"));
+    topic.commit(&group, 0, 4, "").await;
+
     let member = Instance::subscribed(&gateway, &group, &topic, json!({})).await;
     member.offsets(1).await;
     assert!(fault(&instance.post("/offsets", at(&topic, 0)).await, 40903).contains("has members"));
