@@ -18,12 +18,14 @@ const EXCERPT_BYTES: usize = 200;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// These speak of the setup or of the moment, so they would be the answer to every event.
-const NOT_ABOUT_THE_EVENT: [StatusCode; 5] = [
+const NOT_ABOUT_THE_EVENT: [StatusCode; 7] = [
     StatusCode::UNAUTHORIZED,
     StatusCode::FORBIDDEN,
     StatusCode::METHOD_NOT_ALLOWED,
+    StatusCode::NOT_ACCEPTABLE,
     StatusCode::REQUEST_TIMEOUT,
     StatusCode::CONFLICT,
+    StatusCode::UNSUPPORTED_MEDIA_TYPE,
 ];
 
 pub enum AppResponse {
