@@ -17,8 +17,8 @@ pub use push::serve_pushes;
 pub use receivers::Held;
 
 use crate::history::{Api, Caller, Group, History};
-use crate::redrives;
 use crate::support::{Client, Response};
+use crate::{outbox, redrives};
 
 pub const ORDERS: &str = "orders";
 pub const COPIES: &str = "copies";
@@ -86,6 +86,7 @@ impl Callers {
         receivers.spawn(receivers::over_a_stream(orders.clone()));
         receivers.spawn(receivers::relay(orders.clone()));
         receivers.spawn(bank::keep_books(orders.clone(), database.to_owned()));
+        writers.spawn(outbox::pay(database.to_owned(), writing.clone()));
         let (gateway, is_writing) = (orders.client.clone(), writing.clone());
         writers.spawn(async move {
             while is_writing.load(Ordering::Relaxed) {

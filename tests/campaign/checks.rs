@@ -32,7 +32,7 @@ pub struct Run<'a> {
 
 type Checker = fn(&Run) -> Vec<Breach>;
 
-const CHECKERS: [(&str, Checker); 10] = [
+const CHECKERS: [(&str, Checker); 11] = [
     ("1. A success is a write", producing::a_success_is_a_write),
     ("2. Bytes are untouched", producing::bytes_are_untouched),
     ("3. Order holds", |run| [producing::writes_keep_their_order(run), consuming::keys_go_out_in_turn(run)].concat()),
@@ -42,6 +42,7 @@ const CHECKERS: [(&str, Checker); 10] = [
     ("7. Memory is bounded", gateways::memory_is_bounded),
     ("8. Trouble stays local", gateways::trouble_stays_local),
     ("A letter is redriven once", |run| crate::redrives::each_letter_is_redriven_once(&run.evidence.redrives)),
+    ("An outbox row is published once", |run| crate::outbox::each_row_is_published_once(&run.evidence.outbox)),
     ("Every fault met load, and every API outlived it", gateways::every_fault_was_survived),
 ];
 

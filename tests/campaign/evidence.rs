@@ -9,8 +9,8 @@ use crate::callers::ORDERS;
 use crate::content::Found;
 use crate::faults::{Brokers, Pods};
 use crate::history::{Group, Time};
-use crate::redrives;
 use crate::support::Record;
+use crate::{outbox, redrives};
 
 /// A partition of `orders`, and an offset in it.
 pub type Place = (i32, i64);
@@ -35,6 +35,7 @@ pub struct Evidence {
     pub entries: Vec<Place>,
     pub dead_letters: Vec<usize>,
     pub redrives: redrives::Evidence,
+    pub outbox: outbox::Evidence,
     pub peak_rss_bytes: u64,
     /// The lines that gateways logged for a panic.
     pub panics: Vec<String>,
@@ -59,6 +60,7 @@ impl Evidence {
             entries: entries.iter().map(|row| (row.get(0), row.get(1))).collect(),
             dead_letters: letters.iter().map(|letter| Found::from(letter).id).collect(),
             redrives: brokers.claims.gather().await,
+            outbox: outbox::Evidence::gather(&pods.postgres, &brokers.payments).await,
             peak_rss_bytes: pods.all.iter().map(|pod| pod.peak_rss_bytes).max().unwrap(),
             panics: logs.lines().filter(|line| line.contains("panicked")).map(str::to_owned).collect(),
         }

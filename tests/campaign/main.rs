@@ -13,6 +13,7 @@ mod content;
 mod evidence;
 mod faults;
 mod history;
+mod outbox;
 mod redrives;
 mod report;
 mod soak;
@@ -102,6 +103,7 @@ impl Campaign {
             self.brokers.orders.fully_committed(&group.name()).await;
         }
         self.brokers.claims.all_booked().await;
+        outbox::emptied(&self.pods.postgres).await;
         self.pods.stop().await;
     }
 

@@ -25,6 +25,7 @@ pub fn print(run: &Run, verdicts: &[(&str, Vec<Breach>)]) {
     println!("duplicated          {}", harmed(Harm::Duplicated));
     println!("reordered           {}", harmed(Harm::Reordered));
     println!("letters redriven    {}", run.evidence.redrives.records.values().map(|it| it.1).sum::<usize>());
+    println!("outbox rows         {}", run.evidence.outbox.paid.len());
     println!("commits checked     {}", run.evidence.commits.len());
     println!("  stored late       {}", run.evidence.late_commits().count());
     println!("drains checked      {}", history.drains.len());

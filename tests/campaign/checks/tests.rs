@@ -47,6 +47,7 @@ impl Case {
             partition_counts: vec![1],
             commits: vec![Commit { group: Group::Rest, place: (0, 2), time: 30 }],
             dead_letters: vec![0],
+            outbox: crate::outbox::Evidence { paid: vec![1], published: vec![("a".into(), 1)] },
             redrives: crate::redrives::Evidence { records: [((0, 0), (1, 1))].into(), copies: 0 },
             ..Evidence::default()
         };

@@ -10,8 +10,8 @@ use super::reassign::reassign;
 use super::{KafkaFault, hold};
 use crate::callers::{COPIES, DEAD_LETTERS, ORDERS, SCRATCH};
 use crate::history::{Time, now};
-use crate::redrives;
 use crate::support::{Cluster, Topic, blocking, eventually};
+use crate::{outbox, redrives};
 
 const NODES: usize = 3;
 const FIRST_PARTITIONS: i32 = 6;
@@ -23,6 +23,7 @@ pub struct Brokers {
     pub copies: Topic,
     pub dead_letters: Topic,
     pub claims: redrives::Topics,
+    pub payments: Topic,
     scratch: Topic,
     /// Every number of partitions that `orders` has had.
     pub partition_counts: Vec<i32>,
@@ -49,12 +50,13 @@ impl Brokers {
         let (orders, copies, dead_letters, scratch) =
             tokio::join!(topic(ORDERS, FIRST_PARTITIONS), topic(COPIES, 2), topic(DEAD_LETTERS, 1), topic(SCRATCH, 2));
         let partition_counts = vec![FIRST_PARTITIONS];
-        let claims = redrives::Topics::create(&cluster).await;
+        let (claims, payments) = tokio::join!(redrives::Topics::create(&cluster), topic(outbox::TOPIC, 3));
         Self {
             orders,
             copies,
             dead_letters,
             claims,
+            payments,
             scratch,
             partition_counts,
             scratch_created: now(),

@@ -27,6 +27,7 @@ fn config(push_address: &str, database: &str) -> String {
     format!(
         "memory_budget = '16MiB'
         postgres.url = '{database}'
+        outbox = {{}}
         producer = {{ delivery_timeout = '8s', idempotency_memory = '8MiB', idempotency_ttl = '2m' }}
         transactions.timeout = '8s'
         consumer = {{ topics = ['{ORDERS}'], lease = '4s', drain_timeout = '4s' }}
@@ -60,7 +61,7 @@ pub struct Pods {
 impl Pods {
     pub async fn start(brokers: &str, histories: [&Arc<Mutex<History>>; 2], random: Rng) -> Self {
         let postgres = Postgres::start().await;
-        postgres.connect().await.batch_execute(SCHEMA).await.unwrap();
+        postgres.connect().await.batch_execute(&format!("{SCHEMA}; {}", crate::outbox::schema())).await.unwrap();
         let url = postgres.url();
         let all = join_all((0..GATEWAYS).map(|number| Pod::start(number, brokers, &url, histories))).await;
         Self { all, postgres, random }
