@@ -157,5 +157,7 @@ fn too_much_memory_a_lasting_refusal_and_a_panic_are_noticed() {
 fn a_fault_that_never_struck_met_no_load_or_silenced_an_api_fails_the_run() {
     breaks(11, Harm::Other, |case| case.history.faults.truncate(1));
     breaks(11, Harm::Other, |case| case.history.faults[0].1 = 2..2);
-    breaks(11, Harm::Other, |case| case.history.successes.retain(|it| (it.1, it.2) != (Caller::Writer(Api::Stream), 2)));
+    breaks(11, Harm::Other, |case| {
+        case.history.successes.retain(|it| (it.1, it.2) != (Caller::Writer(Api::Stream), 2))
+    });
 }

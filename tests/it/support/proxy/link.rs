@@ -14,27 +14,34 @@ use super::{Shared, Verdict, close};
 
 pub fn accept(shared: &Arc<Shared>, listener: &TcpListener, route: usize) {
     for client in listener.incoming().flatten() {
-        let mut state = shared.state.lock();
+        let state = shared.state.lock();
         if state.closed {
             return;
         }
-        if state.refusing {
-            continue;
+        if !state.refusing {
+            let (shared, target) = (shared.clone(), state.routes[route].target.clone());
+            thread::spawn(move || serve(shared, client, &target, route));
         }
-        let Ok(server) = TcpStream::connect(&state.routes[route].target) else { continue };
-        let sockets = [client, server];
-        sockets.iter().for_each(|socket| drop(socket.set_nodelay(true)));
-        state.accepted += 1;
-        let number = state.accepted;
-        state.open.insert(number, sockets.each_ref().map(|socket| socket.try_clone().unwrap()));
-        let path = Path { node: route + 1, connection: number };
-        let link =
-            Link { shared: shared.clone(), path, framed: state.understands_kafka, sockets, awaited: Mutex::default() };
-        thread::spawn(move || {
-            link.run();
-            link.shared.state.lock().open.remove(&number);
-        });
     }
+}
+
+/// Connecting takes minutes once a frozen server's backlog is full, so it holds up neither the lock nor other clients.
+fn serve(shared: Arc<Shared>, client: TcpStream, target: &str, route: usize) {
+    let Ok(server) = TcpStream::connect(target) else { return };
+    let sockets = [client, server];
+    sockets.iter().for_each(|socket| drop(socket.set_nodelay(true)));
+    let mut state = shared.state.lock();
+    if state.closed || state.refusing {
+        return;
+    }
+    state.accepted += 1;
+    let (number, framed) = (state.accepted, state.understands_kafka);
+    state.open.insert(number, sockets.each_ref().map(|socket| socket.try_clone().unwrap()));
+    drop(state);
+    let path = Path { node: route + 1, connection: number };
+    let link = Link { shared, path, framed, sockets, awaited: Mutex::default() };
+    link.run();
+    link.shared.state.lock().open.remove(&number);
 }
 
 struct Link {
