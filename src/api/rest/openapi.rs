@@ -26,6 +26,7 @@ struct Common;
 pub fn document(routes: utoipa::openapi::OpenApi, limits: &Limits) -> Value {
     let mut document = json!(Common::openapi().merge_from(routes));
     bounds::add(&mut document["components"]["schemas"], limits);
+    bounds::add_to_paths(&mut document["paths"], limits);
     let reasons: Vec<&str> = Reason::ALL.iter().map(|reason| reason.name()).collect();
     document["components"]["schemas"]["Problem"]["properties"]["reason"]["examples"] = reasons.into();
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {

@@ -70,7 +70,6 @@ pub fn add(schemas: &mut Value, limits: &Limits) {
     merge(&mut schemas["Headers"]["oneOf"][0]["propertyNames"], &header_name);
 
     let absent = json!({"type": "null"});
-    let given = |field: &str| json!({"required": [field], "properties": {field: {"not": absent}}});
     let listed = |field: &str| json!({"required": [field], "properties": {field: {"type": "array", "minItems": 1}}});
     let encoded = |field: &str, encoding: &str, names: &[&str]| {
         let is = |names: &[&str]| json!({"required": [encoding], "properties": {encoding: {"enum": names}}});
@@ -118,6 +117,23 @@ pub fn add(schemas: &mut Value, limits: &Limits) {
         },
     });
     merge(schemas, &rules);
+}
+
+/// For what is not in a named schema.
+pub fn add_to_paths(paths: &mut Value, limits: &Limits) {
+    let selects = ["ids", "reason_contains", "since"]
+        .into_iter()
+        .fold(given("until"), |otherwise, field| json!({"if": given(field), "else": otherwise}));
+    let discard = &mut paths["/v1/groups/{group}/discard"]["post"]["requestBody"];
+    merge(&mut discard["content"]["application/json"]["schema"], &selects);
+    let parameters = paths["/v1/groups/{group}/dead-letters"]["get"]["parameters"].as_array_mut();
+    for parameter in parameters.into_iter().flatten().filter(|it| it["name"] == "max_letters") {
+        parameter["schema"]["maximum"] = limits.request_records.into();
+    }
+}
+
+fn given(field: &str) -> Value {
+    json!({"required": [field], "properties": {field: {"not": {"type": "null"}}}})
 }
 
 fn merge(schema: &mut Value, more: &Value) {

@@ -74,6 +74,8 @@ def filter_failure(context: HookContext, failure: Exception, case: Case, respons
             return False
         case "records" | "transactions", "INVALID_RECORD" if "holds a NUL" in problem["detail"]:
             return "'key_encoding': 'base64'" not in repr(case.body)  # A pattern cannot see inside base64.
+        case _, "INVALID_REQUEST" if "since must be before" in problem["detail"]:  # A schema cannot compare fields.
+            return False
         case "seek", "INVALID_REQUEST":  # The offsets must be ones that the topic has, one for each partition.
             return not re.search("is outside|twice", problem["detail"])
     return True
