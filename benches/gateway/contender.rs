@@ -1,18 +1,19 @@
 //! Who is measured, and through which API.
 
 use std::fmt;
-use std::process::Command;
 use std::str::FromStr;
 
-use crate::support::{Gateway, Process};
+use tokio_rustls::TlsConnector;
+
+use crate::site::Broker;
+use crate::support::{Client, Gateway, Process};
+use crate::wire::Endpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Who {
     Postern,
-    /// axum and librdkafka doing nothing else.
+    /// axum and a producer that do nothing else.
     Floor,
-    /// librdkafka with no API at all.
-    Librdkafka,
     Strimzi,
     Dapr,
     Pixy,
@@ -22,22 +23,11 @@ impl Who {
     pub fn is_peer(self) -> bool {
         matches!(self, Self::Strimzi | Self::Dapr | Self::Pixy)
     }
-
-    pub fn is_librdkafka(self) -> bool {
-        matches!(self, Self::Floor | Self::Librdkafka)
-    }
 }
 
 impl fmt::Display for Who {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Postern => "Postern",
-            Self::Floor => "Librdkafka floor",
-            Self::Librdkafka => "Librdkafka",
-            Self::Strimzi => "Strimzi",
-            Self::Dapr => "Dapr",
-            Self::Pixy => "Pixy",
-        })
+        fmt::Debug::fmt(self, formatter)
     }
 }
 
@@ -46,11 +36,36 @@ pub enum Api {
     Rest,
     /// REST Proxy's v2 API, on Postern's REST port.
     Compat,
+    /// REST Proxy's v3 API: `records` for one record, and `records:batch` for more.
+    V3,
+    /// The same with several records in one body for `records`.
+    V3Stream,
+    /// A value as the body of a call to `raw`.
+    Raw,
+    /// CloudEvents to `raw`: one in binary mode, or a batch.
+    Events,
     /// Unary calls.
     Grpc,
     Stream,
     Push,
+    RawPush,
+    EventPush,
     None,
+}
+
+impl Api {
+    pub fn is_grpc(self) -> bool {
+        matches!(self, Self::Grpc | Self::Stream)
+    }
+
+    pub fn push_format(self) -> Option<&'static str> {
+        match self {
+            Self::Push => Some("record"),
+            Self::RawPush => Some("raw"),
+            Self::EventPush => Some("cloudevents"),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Api {
@@ -58,6 +73,12 @@ impl fmt::Display for Api {
         formatter.pad(match self {
             Self::Rest => "REST",
             Self::Compat => "REST Proxy v2",
+            Self::V3 => "REST Proxy v3",
+            Self::V3Stream => "REST Proxy v3 stream",
+            Self::Raw => "raw",
+            Self::Events => "CloudEvents",
+            Self::RawPush => "raw push",
+            Self::EventPush => "CloudEvents push",
             Self::Grpc => "gRPC",
             Self::Stream => "stream",
             Self::Push => "push",
@@ -66,21 +87,42 @@ impl fmt::Display for Api {
     }
 }
 
+/// How one Postern differs from another in the same row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variant {
+    Plain,
+    /// Each call has a new idempotency key.
+    Keyed,
+    Threads(usize),
+}
+
+impl Variant {
+    pub fn setting(self) -> String {
+        match self {
+            Self::Plain => String::new(),
+            // Ten minutes of keys at 50,000 calls a second.
+            Self::Keyed => "producer.idempotency_memory = '1GiB'".to_owned(),
+            Self::Threads(count) => format!("threads = {count}"),
+        }
+    }
+}
+
 /// One line of a row's table.
 #[derive(Clone, Copy)]
 pub struct Entrant<'a> {
     pub who: Who,
     pub api: Api,
+    pub variant: Variant,
     pub peer: Option<&'a Peer>,
 }
 
 impl<'a> Entrant<'a> {
     pub fn own(who: Who, api: Api) -> Self {
-        Self { who, api, peer: None }
+        Self { who, api, variant: Variant::Plain, peer: None }
     }
 
     pub fn peer(peer: &'a Peer, api: Api) -> Self {
-        Self { who: peer.who, api, peer: Some(peer) }
+        Self { who: peer.who, api, variant: Variant::Plain, peer: Some(peer) }
     }
 }
 
@@ -93,8 +135,8 @@ pub struct Peer {
     pub grpc: Option<String>,
     /// Where Dapr expects its application, which the benchmark plays.
     pub app: Option<String>,
-    /// It reaches the broker through `scripts/bench delay`.
-    pub far: bool,
+    /// `Far` through `scripts/bench delay`, or `Three` on `scripts/bench cluster`.
+    pub broker: Broker,
 }
 
 impl FromStr for Peer {
@@ -108,26 +150,27 @@ impl FromStr for Peer {
             Some("pixy") => Who::Pixy,
             _ => return Err("the peer must be strimzi, dapr or pixy".into()),
         };
-        let (mut pid, mut http, mut grpc, mut app, mut far) = (None, None, None, None, false);
+        let (mut pid, mut http, mut grpc, mut app, mut broker) = (None, None, None, None, Broker::Near);
         for part in parts {
             match part.split_once('=') {
                 Some(("pid", value)) => pid = value.parse().ok(),
                 Some(("http", value)) => http = Some(value.to_owned()),
                 Some(("grpc", value)) if who != Who::Strimzi => grpc = Some(value.to_owned()),
                 Some(("app", value)) if who == Who::Dapr => app = Some(value.to_owned()),
-                None if part == "far" => far = true,
+                None if part == "far" => broker = Broker::Far,
+                None if part == "cluster" => broker = Broker::Three,
                 _ => return Err(format!("{part:?} is not a setting of {who:?}")),
             }
         }
         let running = |pid: &u32| std::path::Path::new(&format!("/proc/{pid}")).exists();
         let pid = pid.filter(running).ok_or("pid= must give the id of a running process")?;
-        Ok(Self { who, pid, http: http.ok_or("http= must give its address")?, grpc, app, far })
+        Ok(Self { who, pid, http: http.ok_or("http= must give its address")?, grpc, app, broker })
     }
 }
 
 /// A process that takes calls. One that the benchmark started ends when this is dropped.
 pub enum Server<'a> {
-    Postern(Box<Gateway>),
+    Postern { gateway: Box<Gateway>, tls: Option<TlsConnector> },
     Floor { process: Process, address: String },
     Peer(&'a Peer),
 }
@@ -135,26 +178,26 @@ pub enum Server<'a> {
 impl Server<'_> {
     pub fn pid(&self) -> u32 {
         match self {
-            Self::Postern(gateway) => gateway.process().pid(),
+            Self::Postern { gateway, .. } => gateway.process().pid(),
             Self::Floor { process, .. } => process.pid(),
             Self::Peer(peer) => peer.pid,
         }
     }
 
-    pub fn address(&self, api: Api) -> String {
-        match (self, api) {
-            (Self::Postern(gateway), Api::Grpc | Api::Stream) => gateway.addresses().grpc,
-            (Self::Postern(gateway), _) => gateway.addresses().http,
-            (Self::Floor { address, .. }, _) => address.clone(),
-            (Self::Peer(peer), Api::Grpc) => peer.grpc.clone().unwrap(),
-            (Self::Peer(peer), _) => peer.http.clone(),
+    pub fn endpoint(&self, api: Api) -> Endpoint {
+        match self {
+            Self::Postern { gateway, tls } => {
+                let addresses = gateway.addresses();
+                Endpoint { address: if api.is_grpc() { addresses.grpc } else { addresses.http }, tls: tls.clone() }
+            }
+            Self::Floor { address, .. } => Endpoint::plain(address),
+            Self::Peer(peer) if api.is_grpc() => Endpoint::plain(peer.grpc.as_ref().unwrap()),
+            Self::Peer(peer) => Endpoint::plain(&peer.http),
         }
     }
-}
 
-/// This program again, in one of its other roles, so that the role's CPU and memory are its own.
-pub fn child(role: &str, argument: &impl serde::Serialize) -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.arg(role).arg(serde_json::to_string(argument).unwrap());
-    command
+    /// For the calls that are not load. Only Postern has one.
+    pub fn client(&self) -> Option<Client> {
+        if let Self::Postern { gateway, .. } = self { Some(gateway.client()) } else { None }
+    }
 }

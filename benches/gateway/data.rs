@@ -5,16 +5,17 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use memchr::memmem::Finder;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::serializer::Format;
-use crate::support::Record;
+use crate::support::{DELIVER_AT, Record};
 
 /// A value opens with these nine bytes and nine digits, which are also whole groups in base64.
 const OPENING: &str = r#"{"id":"@@"#;
 const DIGITS: usize = 9;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Content {
     /// A JSON object with words and numbers, which compresses to about half.
     Json,
@@ -23,19 +24,34 @@ pub enum Content {
     Binary,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub struct Shape {
+    pub topics: usize,
+    /// In each topic.
     pub partitions: i32,
     pub keys: usize,
     pub value_bytes: usize,
     pub content: Content,
     pub headers: usize,
+    /// Each record is a CloudEvent in binary mode.
+    pub event: bool,
+    /// Each record is produced with a delay.
+    pub delayed: bool,
     pub serializer: Option<Format>,
 }
 
 impl Shape {
-    pub const USUAL: Self =
-        Self { partitions: 12, keys: 10_000, value_bytes: 100, content: Content::Json, headers: 0, serializer: None };
+    pub const USUAL: Self = Self {
+        topics: 1,
+        partitions: 12,
+        keys: 10_000,
+        value_bytes: 100,
+        content: Content::Json,
+        headers: 0,
+        event: false,
+        delayed: false,
+        serializer: None,
+    };
 
     pub fn key(&self, number: usize) -> String {
         format!("key-{}", number % self.keys)
@@ -60,7 +76,12 @@ impl Shape {
     }
 
     pub fn headers(&self, number: usize) -> impl Iterator<Item = (String, String)> {
-        (0..self.headers).map(move |index| (format!("header-{index}"), format!("value-{number:010}")))
+        let own = (0..self.headers).map(move |index| (format!("header-{index}"), format!("value-{number:010}")));
+        let event = self.event.then(|| {
+            let attributes = event_attributes(number).map(|(name, value)| (format!("ce_{name}"), value));
+            attributes.into_iter().chain([("content-type".to_owned(), "application/json".to_owned())])
+        });
+        own.chain(event.into_iter().flatten())
     }
 
     pub fn record(&self, number: usize) -> Record {
@@ -79,7 +100,15 @@ impl Shape {
 
     /// Panics unless a record read from Kafka is one of these.
     pub fn check(&self, record: &Record) {
-        let value = record.value.as_deref().unwrap_or_default();
+        #[derive(Deserialize)]
+        struct Event<'a> {
+            #[serde(borrow)]
+            data: &'a RawValue,
+        }
+        let mut value = record.value.as_deref().unwrap_or_default();
+        if record.header("content-type").is_some_and(|kind| kind.starts_with("application/cloudevents")) {
+            value = serde_json::from_slice::<Event>(value).unwrap().data.get().as_bytes();
+        }
         let digits =
             memchr::memmem::find(value, b"@@").and_then(|at| str::from_utf8(value.get(at + 2..at + 2 + DIGITS)?).ok());
         let number = digits.and_then(|it| it.parse().ok()).expect("a record in the topic is not one that was sent");
@@ -87,7 +116,13 @@ impl Shape {
         // The v2 API stores a key as JSON.
         assert_eq!(record.key_text().trim_matches('"'), self.key(number));
         assert!(self.headers(number).all(|(name, value)| record.header(&name) == Some(&value)), "a header was lost");
+        assert_eq!(record.header(DELIVER_AT).is_some(), self.delayed, "a delay was lost or added");
     }
+}
+
+/// What a CloudEvent must have.
+pub fn event_attributes(number: usize) -> [(&'static str, String); 4] {
+    [("specversion", "1.0".into()), ("id", number.to_string()), ("source", "/shop".into()), ("type", "order".into())]
 }
 
 /// The numbers of the records in a reply of any format, found without parsing it.

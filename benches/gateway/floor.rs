@@ -1,10 +1,11 @@
-//! The librdkafka floor: axum and one idempotent librdkafka producer, with no validation, limits or metrics.
-//!
-//! It shows what a plain gateway on librdkafka costs, and is no bound on Postern, which has its own producer.
-//! librdkafka sends a request for each partition, so the floor is slow on many partitions or with a distant broker.
+//! The floor: the least that a REST gateway can do for a write. It is axum on one thread, with one idempotent connection
+//! to each broker, and no validation, retries, limits or metrics. It shares no code with Postern.
+
+mod batch;
+mod connection;
+mod producer;
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Path, State};
@@ -12,58 +13,49 @@ use axum::serve::ListenerExt;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use parking_lot::Mutex;
-use rdkafka::message::Header;
-use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, Message};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tokio::sync::Notify;
 
-use crate::bare::producer_config;
-use crate::contender::{Server, child};
-use crate::produce::Load;
-use crate::rows::Row;
+use crate::contender::Server;
 use crate::site::{Broker, Site};
-use crate::support::Process;
+use crate::support::{Process, Topic};
+use producer::Producer;
 
 #[derive(Serialize, Deserialize)]
 pub struct Settings {
-    properties: Vec<(String, String)>,
-    partitions: u32,
-    linger_ms: f64,
+    broker: String,
+    topics: Vec<String>,
+    /// Unanswered requests on a connection.
+    in_flight: usize,
 }
 
-/// Unlike the gateway, the floor is told the load beforehand and is tuned for it.
-pub async fn start(row: &Row, site: &Site, load: &Load) -> Server<'static> {
-    let partitions = row.shape.partitions as u32;
-    let linger_ms = match row.broker {
-        Broker::Far => 2.0,
-        _ if load.callers == 1 || load.calls_per_second.is_some() => 0.0,
-        _ => 1.0,
+/// Unlike the gateway, the floor is told its topics and how far away the broker is. It is this program again, in a
+/// process of its own, so that its CPU and memory are its own.
+pub async fn start(site: &Site, topics: &[Topic]) -> Server<'static> {
+    let settings = Settings {
+        broker: site.brokers.split(',').next().unwrap().to_owned(),
+        topics: topics.iter().map(Topic::to_string).collect(),
+        in_flight: if site.broker == Broker::Far { 5 } else { 2 },
     };
-    let settings = Settings { properties: site.properties.clone(), partitions, linger_ms };
-    let process = Process::spawn("the floor", &child("floor", &settings));
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.arg("floor").arg(serde_json::to_string(&settings).unwrap());
+    let process = Process::spawn("the floor", &command);
     let address = process.line_with("listening").await.split_whitespace().last().unwrap().to_owned();
     Server::Floor { process, address }
 }
 
 pub async fn serve(settings: Settings) {
-    let mut config = producer_config(&settings.properties);
-    config.set("linger.ms", settings.linger_ms.to_string());
-    let producer = config.create_with_context(Reports).unwrap();
+    let (producer, mut tasks) = Producer::start(&settings).await;
     let router = axum::Router::new()
         .route("/v1/topics/{topic}/records", axum::routing::post(produce))
         .layer(DefaultBodyLimit::disable())
-        .with_state(Arc::new(Floor { producer, partitions: settings.partitions }));
+        .with_state(producer);
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     println!("listening on {}", listener.local_addr().unwrap());
-    axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), router).await.unwrap();
-}
-
-struct Floor {
-    producer: ThreadedProducer<Reports>,
-    partitions: u32,
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    tasks.spawn(async { axum::serve(listener, router).await.unwrap() });
+    // Any failure ends the process, and with it the calls that wait.
+    tasks.join_next().await.unwrap().unwrap();
 }
 
 #[derive(Deserialize)]
@@ -81,51 +73,23 @@ struct Record<'a> {
     headers: BTreeMap<&'a str, &'a str>,
 }
 
-/// One for a request, so that it wakes once.
-struct Completion {
-    expected: usize,
-    positions: Mutex<Vec<(i32, i64)>>,
-    done: Notify,
-}
-
-struct Reports;
-
-impl ClientContext for Reports {}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = Arc<Completion>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, completion: Arc<Completion>) {
-        let mut positions = completion.positions.lock();
-        positions.push(result.as_ref().map_or((-1, -1), |message| (message.partition(), message.offset())));
-        if positions.len() == completion.expected {
-            completion.done.notify_one();
-        }
-    }
-}
-
-async fn produce(State(floor): State<Arc<Floor>>, Path(topic): Path<String>, body: Bytes) -> String {
+async fn produce(State(producer): State<Arc<Producer>>, Path(topic): Path<String>, body: Bytes) -> String {
     let Body { records } = serde_json::from_slice(&body).unwrap();
-    let positions = Mutex::new(Vec::with_capacity(records.len()));
-    let completion = Arc::new(Completion { expected: records.len(), positions, done: Notify::new() });
+    let mut call = producer.call(&topic, records.len());
+    let mut reply = String::with_capacity(16 + 40 * records.len());
     for record in records {
-        let partition = crc32fast::hash(record.key.as_bytes()) % floor.partitions;
         let text = record.value.get();
         let decoded = record.value_encoding.map(|_| BASE64_STANDARD.decode(text.trim_matches('"')).unwrap());
-        let mut outgoing = BaseRecord::with_opaque_to(&topic, completion.clone())
-            .partition(partition as i32)
-            .key(record.key)
-            .payload(decoded.as_deref().unwrap_or(text.as_bytes()));
-        for (key, value) in record.headers {
-            let headers = outgoing.headers.take().unwrap_or_default();
-            outgoing.headers = Some(headers.insert(Header { key, value: Some(value) }));
-        }
-        floor.producer.send(outgoing).map_err(|(error, _)| error).unwrap();
+        call.append(record.key.as_bytes(), decoded.as_deref().unwrap_or(text.as_bytes()), &record.headers);
     }
-    completion.done.notified().await;
-    let mut reply = String::from(r#"{"results":["#);
-    for (partition, offset) in completion.positions.lock().iter() {
-        write!(reply, r#"{{"partition":{partition},"offset":{offset}}},"#).unwrap();
+    let mut digits = itoa::Buffer::new();
+    reply += r#"{"results":["#;
+    for (partition, offset) in call.written().await {
+        reply += r#"{"partition":"#;
+        reply += digits.format(partition);
+        reply += r#","offset":"#;
+        reply += digits.format(offset);
+        reply += "},";
     }
     reply.pop();
     reply + "]}"

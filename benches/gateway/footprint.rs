@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::consume::Receiver;
-use crate::contender::{Api, Who};
+use crate::contender::{Api, Entrant, Who};
 use crate::data::Shape;
 use crate::options::Options;
 use crate::produce::requests;
@@ -15,7 +15,7 @@ use crate::sample::{Measure, Meter, Sample};
 use crate::site::Site;
 use crate::support::{Gateway, Proxy, TIMEOUT, Topic, free_port, unique, within};
 use crate::trial::{Bench, Line};
-use crate::wire::{Connection, Request, http};
+use crate::wire::{Connection, Endpoint, Request, http};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Situation {
@@ -49,7 +49,7 @@ pub async fn measure(bench: &Bench, row: &Row, site: &Site, situation: Situation
     }
     let period = Duration::from_secs(options.full_or_quick(5, 2));
     let scene = Scene { options, site, shape, topic, period };
-    let mut line = Line::new(Who::Postern, Api::Rest);
+    let mut line = Line::new(Entrant::own(Who::Postern, Api::Rest));
     for _ in 0..if situation == Situation::Start { options.runs() * 3 } else { 1 } {
         let sample = line.attempt(TIMEOUT, scene.play(situation)).await;
         line.samples.extend(sample);
@@ -117,7 +117,7 @@ impl Scene<'_> {
         let started = Instant::now();
         let process = builder.spawn(directory.path());
         loop {
-            if let Ok(connection) = http::Connection::open(&address).await
+            if let Ok(connection) = http::Connection::open(&Endpoint::plain(&address)).await
                 && Connection::Http(connection).try_call(&request).await.is_ok()
             {
                 return Sample::from([(Measure::P50, started.elapsed().as_secs_f64() * 1e3)]);
@@ -140,7 +140,7 @@ impl Scene<'_> {
 }
 
 async fn connect(gateway: &Gateway) -> Connection {
-    Connection::open(&gateway.addresses().http, Api::Rest).await
+    Connection::open(&Endpoint::plain(&gateway.addresses().http), Api::Rest).await
 }
 
 /// Refusals are expected here, and may close the connection.

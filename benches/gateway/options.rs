@@ -10,7 +10,7 @@ use crate::contender::Peer;
 #[derive(Parser)]
 #[command(name = "scripts/bench", bin_name = "scripts/bench", about = "Measures Postern against its targets")]
 pub struct Options {
-    /// Runs the rows whose names start with one of these; by default, all but `untuned` and `serializer`
+    /// Runs the rows whose names start with one of these; by default, all but `untuned`, `serializer`, `feature` and `threads`
     pub rows: Vec<String>,
     /// One short run of each row, on less data: enough to check the set-up, not to compare
     #[arg(long)]
@@ -18,16 +18,25 @@ pub struct Options {
     /// Measured runs of each contender on each row [default: 3]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     runs: Option<u16>,
+    /// More runs of those whose target lies within the spread of their runs
+    #[arg(long, default_value_t = 2)]
+    pub extra_runs: usize,
+    /// Leaves out the rows whose names start with this
+    #[arg(long, value_name = "ROW")]
+    pub skip: Vec<String>,
     /// The length of a run, such as 5s [default: 1s]
     #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
     /// How much the memory-backlog row writes to the broker's disk [default: 10GB]
     #[arg(long)]
     backlog: Option<ByteSize>,
-    /// A running peer: strimzi|dapr|pixy,pid=N,http=ADDRESS[,grpc=ADDRESS][,app=ADDRESS][,far]
+    /// A running peer: strimzi|dapr|pixy,pid=N,http=ADDRESS[,grpc=ADDRESS][,app=ADDRESS][,far|,cluster]
     #[arg(long = "peer", value_name = "PEER")]
     pub peers: Vec<Peer>,
-    /// Leaves out the librdkafka floor and bare librdkafka, to save time
+    /// The brokers that `cluster` printed, for the three-brokers rows, which otherwise start their own
+    #[arg(long, value_name = "BROKERS")]
+    pub cluster: Option<String>,
+    /// Leaves out the floor, to save time
     #[arg(long)]
     pub no_floor: bool,
     /// Lines of TOML for Postern, in place of its defaults, such as producer.linger="5ms"
@@ -46,10 +55,10 @@ pub enum Role {
     List,
     /// Prints the address of a proxy that puts the broker 4 ms away, for `far` peers, and serves it until stopped
     Delay,
+    /// Starts three brokers, for `cluster` peers, prints their addresses, and serves them until stopped
+    Cluster,
     #[command(hide = true)]
     Floor { settings: String },
-    #[command(hide = true)]
-    Bare { job: String },
 }
 
 impl Options {

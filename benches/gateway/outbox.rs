@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::contender::{Api, Entrant, Who};
 use crate::data::{self, Shape};
 use crate::rows::Row;
 use crate::sample::{Latencies, Meter, Sample};
@@ -14,19 +13,20 @@ use crate::site::Site;
 use crate::support::{Gateway, Postgres, Record, TIMEOUT, Topic, blocking, outbox_sql};
 use crate::trial::{Bench, Line, Trial};
 
-const BACKLOG: usize = 200_000;
-
 #[derive(Clone, Copy)]
 pub enum Load {
-    Backlog,
+    /// So many rows.
+    Backlog(usize),
     Idle,
 }
 
 impl Load {
-    pub fn describe(self) -> &'static str {
+    pub fn describe(self) -> String {
         match self {
-            Self::Backlog => "Publish and delete a backlog of outbox rows",
-            Self::Idle => "From the start of an outbox row's commit to a read_committed consumer, otherwise idle",
+            Self::Backlog(rows) => format!("Publish and delete a backlog of {rows} outbox rows"),
+            Self::Idle => {
+                "From the start of an outbox row's commit to a read_committed consumer, otherwise idle".into()
+            }
         }
     }
 }
@@ -41,16 +41,25 @@ pub async fn measure(bench: &Bench, row: &Row, site: &Site, load: Load) -> Vec<L
         }
         let tables = format!("[postgres]\nurl = '{}'\n[outbox]", server.url());
         let gateway = site.postern(&bench.options, &tables).start().await;
-        let backlog = bench.options.full_or_quick(BACKLOG, BACKLOG / 5);
-        Relay { load, shape: row.shape, backlog, inserted: 0, reader: None, gateway, database, _server: server, topic }
+        let load = match load {
+            Load::Backlog(rows) => Load::Backlog(bench.options.full_or_quick(rows, rows / 5)),
+            Load::Idle => Load::Idle,
+        };
+        let mut relay =
+            Relay { load, shape: row.shape, inserted: 0, reader: None, gateway, database, _server: server, topic };
+        // The first rows wait for the relay to start.
+        match load {
+            Load::Backlog(_) => drop(relay.drain(100).await),
+            Load::Idle => drop(relay.trip().await),
+        }
+        relay
     };
-    bench.compare(row, vec![Entrant::own(Who::Postern, Api::None)], prepare).await
+    bench.compare(row, row.entrants(), prepare).await
 }
 
 struct Relay {
     load: Load,
     shape: Shape,
-    backlog: usize,
     inserted: usize,
     reader: Option<Arc<BaseConsumer>>,
     gateway: Gateway,
@@ -71,14 +80,14 @@ impl Relay {
         self.inserted += count;
     }
 
-    async fn drain(&mut self) -> Sample {
-        self.insert(self.backlog).await;
+    async fn drain(&mut self, rows: usize) -> Sample {
+        self.insert(rows).await;
         let meter = Meter::start(self.gateway.process().pid());
         self.database.batch_execute("COMMIT").await.unwrap();
         while self.gateway.metric("postern_outbox_published_rows_total", &[]).await < self.inserted as f64 {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        meter.stop(self.backlog)
+        meter.stop(rows)
     }
 
     async fn trip(&mut self) -> Duration {
@@ -107,9 +116,13 @@ fn reader(topic: &Topic, partitions: i32) -> Arc<BaseConsumer> {
 }
 
 impl Trial for Relay {
+    fn needs_unmeasured_run(&self) -> bool {
+        false
+    }
+
     async fn run(&mut self, duration: Duration) -> Sample {
-        if let Load::Backlog = self.load {
-            return self.drain().await;
+        if let Load::Backlog(rows) = self.load {
+            return self.drain(rows).await;
         }
         // Trips are far apart, so a run needs longer than others to have a tail.
         let (mut latencies, ends) = (Latencies::default(), Instant::now() + 4 * duration);
@@ -119,7 +132,7 @@ impl Trial for Relay {
         latencies.sample()
     }
 
-    async fn verify(&self) {
+    async fn verify(&mut self) {
         let (shape, next) = (self.shape, (0..self.shape.keys).collect::<Vec<_>>());
         let in_order = move |next: &mut Vec<usize>, message: &rdkafka::message::BorrowedMessage<'_>| {
             let record = Record::from(message);

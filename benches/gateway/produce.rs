@@ -2,18 +2,19 @@
 
 mod callers;
 pub mod requests;
+mod topics;
 
 use std::fmt;
 use std::time::Duration;
 
-use crate::contender::{Api, Entrant, Server, Who};
-use crate::rows::Row;
+use crate::contender::{Api, Entrant, Server, Variant, Who};
+use crate::floor;
+use crate::rows::{Row, Work};
 use crate::sample::Sample;
 use crate::site::Site;
-use crate::support::Topic;
 use crate::trial::{Bench, Line, Trial};
 use crate::wire::Request;
-use crate::{bare, floor};
+use topics::{Topics, Written};
 
 #[derive(Clone, Copy)]
 pub struct Load {
@@ -45,11 +46,8 @@ impl fmt::Display for Load {
 }
 
 pub async fn measure(bench: &Bench, row: &Row, site: &Site, load: &Load) -> Vec<Line> {
-    let mut entrants: Vec<_> = row.apis.iter().map(|&api| Entrant::own(Who::Postern, api)).collect();
-    if row.shape.serializer.is_none() {
-        entrants.push(Entrant::own(Who::Floor, Api::Rest));
-        entrants.extend((load.batch > 1).then(|| Entrant::own(Who::Librdkafka, Api::None)));
-    }
+    let mut entrants = row.entrants();
+    entrants.extend((row.with_floor && !bench.options.no_floor).then(|| Entrant::own(Who::Floor, Api::Rest)));
     // Pixy takes one record a call.
     for peer in bench.peers(row).filter(|peer| peer.who != Who::Pixy || load.batch == 1) {
         entrants.push(Entrant::peer(peer, Api::Rest));
@@ -57,58 +55,63 @@ pub async fn measure(bench: &Bench, row: &Row, site: &Site, load: &Load) -> Vec<
             entrants.push(Entrant::peer(peer, Api::Grpc));
         }
     }
-    let prepare = async |entrant| Producing::prepare(bench, row, site, load, entrant).await;
+    let topics = Topics::create(&site.kafka, row.shape).await;
+    let prepare = async |entrant| Producing::prepare(bench, row, site, load, &topics, entrant).await;
     bench.compare(row, entrants, prepare).await
 }
 
+/// Unreported work that makes many small requests and some large ones, since a broker is a JVM too.
+pub async fn warm_brokers(bench: &Bench, site: &Site) {
+    for (load, seconds) in [(Load::singles(64), 4), (Load::BATCHES, 2)] {
+        let row = Row::new("", Work::Produce(load), &[Api::Rest]);
+        let topics = Topics::create(&site.kafka, row.shape).await;
+        let mut producing = Producing::prepare(bench, &row, site, &load, &topics, row.entrants()[0]).await;
+        producing.run(Duration::from_secs(seconds)).await;
+    }
+}
+
 struct Producing<'a> {
-    row: &'a Row,
-    site: &'a Site,
     load: &'a Load,
-    api: Api,
-    /// Bare librdkafka has none.
-    server: Option<(Server<'a>, Vec<Request>)>,
-    topic: Topic,
-    confirmed: usize,
+    entrant: Entrant<'a>,
+    server: Server<'a>,
+    requests: Vec<Request>,
+    topics: &'a Topics,
+    last_run: Written,
 }
 
 impl<'a> Producing<'a> {
-    async fn prepare(bench: &Bench, row: &'a Row, site: &'a Site, load: &'a Load, entrant: Entrant<'a>) -> Self {
-        let topic = site.kafka.topic(row.shape.partitions).await;
-        let server = match entrant.who {
-            Who::Librdkafka => None,
-            Who::Postern => Some(Server::Postern(Box::new(
-                site.postern(&bench.options, &site.serializer(&row.shape)).start().await,
-            ))),
-            Who::Floor => Some(floor::start(row, site, load).await),
-            _ => entrant.peer.map(Server::Peer),
+    async fn prepare(
+        bench: &Bench,
+        row: &Row,
+        site: &Site,
+        load: &'a Load,
+        topics: &'a Topics,
+        entrant: Entrant<'a>,
+    ) -> Self {
+        let server = match (entrant.peer, entrant.who) {
+            (Some(peer), _) => Server::Peer(peer),
+            (_, Who::Floor) => floor::start(site, &topics.all).await,
+            _ => site.start(&bench.options, row, entrant.variant, "").await,
         };
-        let mut server = server.map(|server| (server, requests::all(entrant, &topic, &row.shape, load.batch)));
-        let mut confirmed = 0;
-        // The first write may wait for metadata or a producer id, for longer than a short run lasts.
-        if let Some((server, requests)) = &mut server {
-            callers::call_once(server, entrant.api, &requests[0]).await;
-            confirmed = load.batch;
-        }
-        Self { row, site, load, api: entrant.api, server, topic, confirmed }
+        let requests = requests::all(entrant, &topics.all, &row.shape, load.batch);
+        // The first write to a topic may wait for metadata or a producer id, for longer than a short run lasts.
+        let first = &requests[..topics.all.len()];
+        let writing = async { (callers::call_each(&server, entrant.api, first).await, first.len() * load.batch) };
+        let ((), last_run) = topics.witness(writing).await;
+        Self { load, entrant, server, requests, topics, last_run }
     }
 }
 
 impl Trial for Producing<'_> {
     async fn run(&mut self, duration: Duration) -> Sample {
-        let (sample, confirmed) = match &self.server {
-            Some((server, requests)) => callers::run(server, self.api, requests, self.load, duration).await,
-            None => bare::run(self.site, &self.topic, self.row.shape, bare::Task::Produce { duration }).await,
-        };
-        self.confirmed += confirmed;
+        let (api, keyed) = (self.entrant.api, self.entrant.variant == Variant::Keyed);
+        let calling = callers::run(&self.server, api, keyed, &self.requests, self.load, duration);
+        let (sample, written) = self.topics.witness(calling).await;
+        self.last_run = written;
         sample
     }
 
-    async fn verify(&self) {
-        let written: i64 = self.topic.end_offsets().await.iter().sum();
-        assert_eq!(written, self.confirmed as i64, "the records in the topic are not those confirmed");
-        let shape = &self.row.shape;
-        let each = (shape.repertoire() / shape.partitions as usize).max(1);
-        self.topic.read_last(each as i64).await.iter().for_each(|record| shape.check(record));
+    async fn verify(&mut self) {
+        self.topics.check(std::mem::take(&mut self.last_run)).await;
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::time::Duration;
 
 use crate::options::Options;
 use crate::rows::Row;
 use crate::sample::mebibytes;
+use crate::site::Broker;
 use crate::support::{Usage, postern};
 use crate::target::Verdict;
 use crate::trial::Line;
@@ -20,20 +22,30 @@ pub fn print_heading(options: &Options) {
         model.map_or("an unknown processor", |(_, name)| name),
         load.split(' ').next().unwrap(),
     );
-    println!("Medians of {} × {:?}, ± half the range.", options.runs(), options.duration());
+    let (runs, duration, extra) = (options.runs(), options.duration(), options.extra_runs);
+    println!(
+        "Medians of {runs} × {duration:?}, ± half the range, with up to {extra} more runs where a target is close."
+    );
     println!("Postern is {}.", postern().get_program().display());
     if cfg!(debug_assertions) {
-        println!("The benchmark is not a release build, so the load and the librdkafka floor cost more than usual.");
+        println!("The benchmark is not a release build, so the load and the floor cost more than usual.");
     }
-    options.settings.iter().for_each(|setting| println!("Postern has `{setting}`."));
+    for setting in &options.settings {
+        println!("Postern has `{setting}`.");
+    }
     for peer in &options.peers {
         let memory = figure(mebibytes(Usage::of(peer.pid).rss_bytes));
-        println!("{}{} holds {memory} MiB at the start.", peer.who, if peer.far { " (far)" } else { "" });
+        let place = match peer.broker {
+            Broker::Far => " (far)",
+            Broker::Three => " (cluster)",
+            _ => "",
+        };
+        println!("{}{place} holds {memory} MiB at the start.", peer.who);
     }
 }
 
-pub fn print_row(row: &Row, lines: &[Line]) {
-    println!("\n### {}\n\n{}\n", row.name, row.describe());
+pub fn print_row(row: &Row, lines: &[Line], took: Duration) {
+    println!("\n### {}\n\n{} The row took {} s.\n", row.name, row.describe(), took.as_secs());
     let samples = lines.iter().flat_map(|line| &line.samples);
     let measures: BTreeSet<_> = samples.flat_map(|sample| sample.keys().copied()).collect();
     let cell = |line: &Line, measure| match (line.median(measure), line.spread(measure)) {
@@ -55,18 +67,22 @@ pub fn print_verdicts(title: &str, verdicts: &[(&str, Verdict)]) {
     if verdicts.is_empty() {
         return;
     }
-    let word = |met| match met {
-        Some(true) => "met",
-        Some(false) => "MISSED",
-        None => "not judged",
+    let word = |verdict: &Verdict| match (verdict.met, verdict.too_close.is_empty()) {
+        (Some(true), true) => "met",
+        (Some(true), false) => "met, within the spread",
+        (Some(false), true) => "MISSED",
+        (Some(false), false) => "MISSED, within the spread",
+        (None, _) => "not judged",
     };
     println!("\n## {title}\n");
     let cells = verdicts.iter().map(|(row, verdict)| {
-        [row, &*verdict.api.to_string(), &verdict.wanted, &verdict.measured, word(verdict.met)].map(String::from).into()
+        [row, &*verdict.api.to_string(), &verdict.wanted, &verdict.measured, word(verdict)].map(String::from).into()
     });
     print_table(&["Row", "API", "Target", "Measured", ""], cells);
     let count = |met| verdicts.iter().filter(|(_, verdict)| verdict.met == met).count();
-    println!("\n{} met, {} missed, {} not judged.", count(Some(true)), count(Some(false)), count(None));
+    let (met, missed, unjudged) = (count(Some(true)), count(Some(false)), count(None));
+    let close = verdicts.iter().filter(|(_, verdict)| !verdict.too_close.is_empty()).count();
+    println!("\n{met} met, {missed} missed, {unjudged} not judged; {close} lie within the spread.");
 }
 
 /// About three significant digits.

@@ -1,19 +1,22 @@
 //! The benchmark's rows: each is some work, the APIs that do it, and Postern's targets.
 
+mod features;
 mod serializers;
 mod targeted;
+mod threads;
 mod untuned;
 
 use bytesize::ByteSize;
 
-use crate::contender::Api;
+use crate::contender::{Api, Entrant, Variant, Who};
 use crate::data::{Content, Shape};
 use crate::footprint::Situation;
 use crate::sample::Measure;
 use crate::site::Broker;
 use crate::target::{Base, Target};
-use crate::{consume, outbox, produce, waiting};
+use crate::{behind, consume, outbox, produce, waiting};
 
+#[derive(Clone, Copy)]
 pub enum Work {
     Produce(produce::Load),
     Consume(consume::Load),
@@ -21,26 +24,54 @@ pub enum Work {
     PastWaiting,
     /// A record's way from a produce call to a waiting receiver.
     Trip,
+    /// Many groups that start at once, each far behind.
+    Behind,
+    /// Reading so many records without a group.
+    Read(usize),
     Outbox(outbox::Load),
     Footprint(Situation),
 }
 
 pub struct Row {
-    pub name: &'static str,
+    pub name: String,
     pub work: Work,
     pub apis: &'static [Api],
+    /// Each takes part through each API.
+    pub variants: Vec<Variant>,
     pub shape: Shape,
     pub broker: Broker,
+    /// What Postern writes with, or what a backlog is written with.
+    pub codec: Option<&'static str>,
+    pub listener_tls: bool,
     pub with_peers: bool,
+    pub with_floor: bool,
     pub targets: Vec<Target>,
 }
 
 impl Row {
-    fn new(name: &'static str, work: Work, apis: &'static [Api]) -> Self {
+    pub fn new(name: impl Into<String>, work: Work, apis: &'static [Api]) -> Self {
         let produces = matches!(work, Work::Produce(_));
-        let shape = Shape::USUAL;
-        let row = Self { name, work, apis, shape, broker: Broker::Near, with_peers: true, targets: Vec::new() };
-        row.target(if produces { apis } else { &[] }, Measure::Cpu, 1.35, Base::Floor)
+        let row = Self {
+            name: name.into(),
+            work,
+            apis,
+            variants: vec![Variant::Plain],
+            shape: Shape::USUAL,
+            broker: Broker::Near,
+            codec: None,
+            listener_tls: false,
+            with_peers: true,
+            with_floor: produces,
+            targets: Vec::new(),
+        };
+        row.target(if produces { apis } else { &[] }, Measure::Cpu, 1.5, Base::Floor)
+    }
+
+    /// Postern's lines.
+    pub fn entrants(&self) -> Vec<Entrant<'static>> {
+        let through =
+            |&api| self.variants.iter().map(move |&variant| Entrant { variant, ..Entrant::own(Who::Postern, api) });
+        self.apis.iter().flat_map(through).collect()
     }
 
     fn shape(self, shape: Shape) -> Self {
@@ -53,6 +84,18 @@ impl Row {
 
     fn without_peers(self) -> Self {
         Self { with_peers: false, ..self }
+    }
+
+    /// For work that neither the floor nor the peers do.
+    fn alone(self) -> Self {
+        Self { with_floor: false, targets: Vec::new(), ..self.without_peers() }
+    }
+
+    /// Adds a line with idempotency keys for each API.
+    fn also_keyed(mut self) -> Self {
+        self.variants.push(Variant::Keyed);
+        let apis = self.apis;
+        self.target(apis, Measure::Rate, 0.85, Base::Unkeyed)
     }
 
     fn target(mut self, apis: &[Api], measure: Measure, bound: f64, base: Base) -> Self {
@@ -77,42 +120,56 @@ impl Row {
             Work::Consume(load) => load.to_string(),
             Work::PastWaiting => format!("Consume and ack while {} other records of the group wait", waiting::WAITING),
             Work::Trip => "From a produce call to a waiting receiver, otherwise idle".to_owned(),
-            Work::Outbox(load) => load.describe().to_owned(),
+            Work::Behind => format!("{} new groups consume and ack a backlog at once", behind::GROUPS),
+            Work::Read(records) => format!("Read {records} records without a group"),
+            Work::Outbox(load) => load.describe(),
             Work::Footprint(situation) => situation.describe().to_owned(),
         };
-        let Shape { partitions, keys, value_bytes, content, headers, serializer } = self.shape;
+        let Shape { topics, partitions, keys, value_bytes, content, headers, event, delayed, serializer } = self.shape;
         let content = match content {
             Content::Json => "JSON",
             Content::NonAscii => "non-ASCII JSON",
             Content::Binary => "binary",
         };
-        let headers = if headers > 0 { format!(", {headers} headers") } else { String::new() };
-        let stored = serializer.map(|format| format!(", stored as {format:?}")).unwrap_or_default();
-        let broker = match self.broker {
+        let notes = [
+            serializer.map(|format| format!(", stored as {format:?}")),
+            (headers > 0).then(|| format!(", {headers} headers")),
+            event.then(|| ", as CloudEvents".to_owned()),
+            delayed.then(|| ", delayed".to_owned()),
+            self.codec.map(|codec| format!(", codec {codec}")),
+        ];
+        let notes: String = notes.into_iter().flatten().collect();
+        let topics = if topics > 1 { format!(" in each of {topics} topics") } else { String::new() };
+        let way = match self.broker {
+            Broker::Near if self.listener_tls => ", TLS on the listeners",
             Broker::Near => "",
             Broker::Far => ", broker 4 ms away",
             Broker::Tls => ", TLS to the broker",
+            Broker::Three => ", three brokers with three replicas",
         };
         let size = ByteSize(value_bytes as u64).display().si();
-        format!("{work}. Values: {size} of {content}{stored}{headers}. Keys: {keys}. Partitions: {partitions}{broker}.")
+        format!("{work}. Values: {size} of {content}{notes}. Keys: {keys}. Partitions: {partitions}{topics}{way}.")
     }
-}
-
-/// Unreported work that makes many small requests, since the broker is a JVM too.
-pub fn broker_warm_up() -> Row {
-    Row::new("", Work::Produce(produce::Load::singles(64)), targeted::CALLS).without_peers()
 }
 
 pub fn all() -> Vec<Row> {
-    targeted::rows().into_iter().chain(untuned::rows()).chain(serializers::rows()).collect()
+    let sets = [targeted::rows(), threads::rows(), serializers::rows(), features::rows(), untuned::rows()];
+    sets.into_iter().flatten().collect()
 }
 
-/// The rows whose names start with one of `prefixes`, or else the prefix that fits no row.
-pub fn select(prefixes: &[String]) -> Result<Vec<Row>, &String> {
-    if prefixes.is_empty() {
-        return Ok(targeted::rows());
-    }
+/// The rows whose names start with one of `prefixes` and none of `skipped`, or else the prefix that fits no row.
+pub fn select<'a>(prefixes: &'a [String], skipped: &'a [String]) -> Result<Vec<Row>, &'a String> {
     let mut rows = all();
-    rows.retain(|row| prefixes.iter().any(|prefix| row.name.starts_with(prefix)));
-    prefixes.iter().find(|&prefix| !rows.iter().any(|row| row.name.starts_with(prefix))).map_or(Ok(rows), Err)
+    if let Some(unknown) = prefixes.iter().chain(skipped).find(|&it| !rows.iter().any(|row| row.name.starts_with(it))) {
+        return Err(unknown);
+    }
+    let among = |row: &Row, prefixes: &[String]| prefixes.iter().any(|prefix| row.name.starts_with(prefix));
+    rows.retain(|row| among(row, prefixes));
+    if prefixes.is_empty() {
+        rows = targeted::rows();
+    }
+    rows.retain(|row| !among(row, skipped));
+    // Rows that share brokers of their own go together, so that those start once.
+    rows.sort_by_key(|row| (row.broker == Broker::Three, row.broker == Broker::Tls));
+    Ok(rows)
 }

@@ -5,11 +5,10 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
-use serde::{Deserialize, Serialize};
 
 use crate::support::Usage;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
     Rate,
     /// The rate, as a share of that without the row's handicap in the same run.
@@ -17,6 +16,8 @@ pub enum Measure {
     Cpu,
     P50,
     P99,
+    /// The longest that any group waited for its first record.
+    FirstRecord,
     Memory,
     /// The share of one core.
     Load,
@@ -30,6 +31,7 @@ impl Measure {
             Self::Cpu => "CPU µs/record",
             Self::P50 => "p50 ms",
             Self::P99 => "p99 ms",
+            Self::FirstRecord => "first record s",
             Self::Memory => "peak MiB",
             Self::Load => "CPU %",
         }

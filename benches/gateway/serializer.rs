@@ -1,11 +1,11 @@
 //! The serializer rows' schemas, and their records as Kafka must hold them, written without Postern's code.
 
 use prost::encoding::{encode_varint, string};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::support::Registry;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub enum Format {
     Avro,
     Protobuf,

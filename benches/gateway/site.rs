@@ -1,10 +1,12 @@
-//! The broker that a row runs against, and the way to it.
+//! The brokers that a row runs against, and the way to them.
 
 use std::time::Duration;
 
-use crate::data::Shape;
+use crate::contender::{Server, Variant};
 use crate::options::Options;
-use crate::support::{Authority, Cluster, Gateway, GatewayBuilder, Kafka, Proxy, Registry};
+use crate::rows::Row;
+use crate::support::{Authority, Cluster, Gateway, GatewayBuilder, Identity, Kafka, Proxy, Registry};
+use crate::wire::tls_client;
 
 const FAR_ROUND_TRIP: Duration = Duration::from_millis(4);
 
@@ -13,49 +15,70 @@ pub enum Broker {
     Near,
     /// The same broker behind a delaying proxy.
     Far,
-    /// A broker of the row's own, reached over TLS.
+    /// Another broker, reached over TLS.
     Tls,
+    /// Three other brokers, which all hold every partition.
+    Three,
 }
 
 pub struct Site {
-    /// The witness, which always goes straight to the broker.
+    pub broker: Broker,
+    /// The witness, which always goes straight to the brokers.
     pub kafka: Kafka,
-    /// The contenders' way to it, as librdkafka properties.
-    pub properties: Vec<(String, String)>,
+    /// The contenders' way to them.
+    pub brokers: String,
+    authority: Authority,
+    /// For Postern's listeners, in the rows that give them TLS.
+    identity: Identity,
     registry: Registry,
     _proxy: Option<Proxy>,
-    _cluster: Option<(Cluster, Authority)>,
+    _cluster: Option<Cluster>,
 }
 
 impl Site {
-    pub async fn open(broker: Broker) -> Self {
+    pub async fn open(options: &Options, broker: Broker) -> Self {
+        let authority = Authority::generate();
         let proxy = (broker == Broker::Far).then(delaying_proxy);
-        let cluster = if broker == Broker::Tls { Some(tls_cluster().await) } else { None };
-        let kafka = cluster.as_ref().map_or(Kafka::shared(), |(cluster, _)| cluster).clone();
-        let properties = match (&proxy, &cluster) {
-            (Some(proxy), _) => vec![("bootstrap.servers", proxy.address())],
-            (_, Some((cluster, authority))) => vec![
-                ("bootstrap.servers", cluster.listener("SSL")),
-                ("security.protocol", "ssl".to_owned()),
-                ("ssl.ca.location", authority.certificate().display().to_string()),
-            ],
-            _ => vec![("bootstrap.servers", kafka.brokers().to_owned())],
+        let (kafka, cluster) = match (broker, &options.cluster) {
+            (Broker::Near | Broker::Far, _) => (Kafka::shared().clone(), None),
+            (Broker::Three, Some(brokers)) => (Kafka::at(brokers, &[]), None),
+            (Broker::Three | Broker::Tls, _) => {
+                let cluster =
+                    if broker == Broker::Tls { tls_broker(&authority).await } else { Cluster::start(3).await };
+                (Kafka::clone(&cluster), Some(cluster))
+            }
         };
-        let properties = properties.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        Self { kafka, properties, registry: crate::serializer::registry().await, _proxy: proxy, _cluster: cluster }
+        let brokers = match (&proxy, &cluster) {
+            (Some(proxy), _) => proxy.address(),
+            (_, Some(cluster)) if broker == Broker::Tls => cluster.listener("SSL"),
+            _ => kafka.brokers().to_owned(),
+        };
+        let (identity, registry) = (authority.issue("postern"), crate::serializer::registry().await);
+        Self { broker, kafka, brokers, authority, identity, registry, _proxy: proxy, _cluster: cluster }
     }
 
-    /// The tables that give Postern the serializer of that shape, if it has one.
-    pub fn serializer(&self, shape: &Shape) -> String {
-        shape.serializer.map(|format| format.tables(&self.registry)).unwrap_or_default()
+    /// Postern at its defaults, but for the user's settings and this TOML.
+    pub fn postern(&self, options: &Options, toml: &str) -> GatewayBuilder {
+        let mut lines = options.settings.clone();
+        if self.broker == Broker::Tls {
+            lines.push(format!("kafka_auth.ca_file = {:?}", self.authority.certificate()));
+        }
+        lines.push(toml.to_owned());
+        Gateway::builder().brokers(&self.brokers).config(lines.join("\n"))
     }
 
-    /// Postern at its defaults, but for the user's settings and these tables.
-    pub fn postern(&self, options: &Options, tables: &str) -> GatewayBuilder {
-        let ((_, brokers), security) = self.properties.split_first().unwrap();
-        let security = security.iter().map(|(key, value)| format!("kafka.{key:?} = {value:?}"));
-        let lines: Vec<_> = security.chain(options.settings.iter().cloned()).chain([tables.to_owned()]).collect();
-        Gateway::builder().brokers(brokers).config(lines.join("\n"))
+    /// Postern with what the row and the variant ask for, and with these tables.
+    pub async fn start(&self, options: &Options, row: &Row, variant: Variant, tables: &str) -> Server<'static> {
+        let mut lines = vec![variant.setting()];
+        lines.extend(row.codec.map(|codec| format!("producer.compression = {codec:?}")));
+        if row.listener_tls {
+            let Identity { certificate, key } = &self.identity;
+            lines.push(format!("listeners = {{ certificate_file = {certificate:?}, key_file = {key:?} }}"));
+        }
+        lines.extend(row.shape.serializer.map(|format| format.tables(&self.registry)));
+        lines.push(tables.to_owned());
+        let gateway = Box::new(self.postern(options, &lines.join("\n")).start().await);
+        Server::Postern { gateway, tls: row.listener_tls.then(|| tls_client(&self.authority.certificate())) }
     }
 }
 
@@ -71,9 +94,17 @@ pub async fn serve_delay() {
     std::future::pending().await
 }
 
-async fn tls_cluster() -> (Cluster, Authority) {
-    let authority = Authority::generate();
+/// Until it is interrupted or terminated, so that the brokers' files are deleted.
+pub async fn serve_cluster() {
+    use tokio::signal::unix::{SignalKind, signal};
+    let cluster = Cluster::start(3).await;
+    let mut terminated = signal(SignalKind::terminate()).unwrap();
+    println!("{}", cluster.brokers());
+    tokio::select! { _ = terminated.recv() => {}, _ = tokio::signal::ctrl_c() => {} }
+}
+
+async fn tls_broker(authority: &Authority) -> Cluster {
     let keystore = authority.issue("broker").bundle();
     let builder = Cluster::builder(1).listener("SSL", "SSL").property("ssl.keystore.type", "PEM");
-    (builder.property("ssl.keystore.location", keystore.display()).start().await, authority)
+    builder.property("ssl.keystore.location", keystore.display()).start().await
 }

@@ -9,36 +9,49 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use crate::consume::DaprApp;
-use crate::contender::{Api, Entrant, Peer, Who};
+use crate::contender::{Api, Entrant, Peer, Variant, Who};
 use crate::options::Options;
 use crate::rows::{Row, Work};
 use crate::sample::{Measure, Sample};
-use crate::site::Broker;
 use crate::support::TIMEOUT;
+
+const JVM_WARM_UP: Duration = Duration::from_secs(40);
+const JVM_PLATEAU: Duration = Duration::from_secs(6);
 
 /// One entrant's part in one row. Any of it may panic, which fails that entrant alone.
 pub trait Trial {
+    /// Not if a run is of a fixed size, and leaves nothing warmer for the next.
+    fn needs_unmeasured_run(&self) -> bool {
+        true
+    }
+
     async fn run(&mut self, duration: Duration) -> Sample;
 
     /// Checks, after the last run, what the runs could not.
-    async fn verify(&self) {}
+    async fn verify(&mut self) {}
 }
 
 /// One entrant's results on one row.
 pub struct Line {
     pub who: Who,
     pub api: Api,
+    pub variant: Variant,
     pub samples: Vec<Sample>,
     pub failure: Option<String>,
 }
 
 impl Line {
-    pub fn new(who: Who, api: Api) -> Self {
-        Self { who, api, samples: Vec::new(), failure: None }
+    pub fn new(Entrant { who, api, variant, .. }: Entrant<'_>) -> Self {
+        Self { who, api, variant, samples: Vec::new(), failure: None }
     }
 
     pub fn name(&self) -> String {
-        format!("{} {}", self.who, self.api).trim_end().to_owned()
+        let name = format!("{} {}", self.who, self.api);
+        match self.variant {
+            Variant::Plain => name.trim_end().to_owned(),
+            Variant::Keyed => format!("{name}, keyed"),
+            Variant::Threads(count) => format!("{name}, threads = {count}"),
+        }
     }
 
     pub fn median(&self, measure: Measure) -> Option<f64> {
@@ -52,6 +65,14 @@ impl Line {
             [least, .., most] => Some((most - least) / 2.0 / self.median(measure)?),
             _ => None,
         }
+    }
+
+    /// The least and the most that the median is likely to be: the range of the runs, less one run at each end for
+    /// every four beyond the first.
+    pub fn bounds(&self, measure: Measure) -> Option<(f64, f64)> {
+        let values = self.sorted(measure);
+        let last = values.len().checked_sub(1)?;
+        Some((values[last / 4], values[last - last / 4]))
     }
 
     /// Work that failed has no figures.
@@ -98,8 +119,7 @@ impl Bench {
 
     /// The peers that are on this row's broker.
     pub fn peers(&self, row: &Row) -> impl Iterator<Item = &Peer> {
-        let broker = if row.with_peers { Some(row.broker) } else { None };
-        self.options.peers.iter().filter(move |peer| broker == Some(if peer.far { Broker::Far } else { Broker::Near }))
+        self.options.peers.iter().filter(|peer| row.with_peers && peer.broker == row.broker)
     }
 
     pub async fn compare<'a, T: Trial>(
@@ -110,40 +130,57 @@ impl Bench {
     ) -> Vec<Line> {
         let duration = self.options.duration();
         let limit = TIMEOUT + duration * 4;
-        let mut field = Vec::new();
-        for entrant in entrants.into_iter().filter(|entrant| !(self.options.no_floor && entrant.who.is_librdkafka())) {
-            let mut line = Line::new(entrant.who, entrant.api);
-            let warm_up = self.warm_up(row, entrant);
-            let warmed = line.attempt(limit + warm_up, async {
-                let (mut trial, started) = (prepare(entrant).await, Instant::now());
-                trial.run(duration / 2).await;
-                while started.elapsed() < warm_up {
-                    trial.run(duration).await;
+        let (mut trials, mut lines) = (Vec::new(), Vec::new());
+        for entrant in entrants {
+            let mut line = Line::new(entrant);
+            let warmed = line.attempt(limit + JVM_WARM_UP, async {
+                let mut trial = prepare(entrant).await;
+                if trial.needs_unmeasured_run() {
+                    trial.run(duration / 3).await;
+                }
+                if self.is_cold_jvm(row, entrant) {
+                    warm_up(&mut trial).await;
                 }
                 trial
             });
-            field.push((warmed.await, line));
+            trials.push(warmed.await);
+            lines.push(line);
         }
-        // Each round starts one entrant later, so that nobody always follows the same neighbour's leftovers.
-        let count = field.len();
-        for turn in (0..self.options.runs()).flat_map(|round| round..round + count) {
-            if let (Some(trial), line) = &mut field[turn % count] {
-                let sample = line.attempt(limit, trial.run(duration)).await;
-                line.samples.extend(sample);
+        let (count, runs) = (lines.len(), self.options.runs());
+        for round in 0..runs + self.options.extra_runs {
+            let undecided: Vec<_> = row.targets.iter().flat_map(|target| target.judge(&lines).too_close).collect();
+            // Each round starts one entrant later, so that nobody always follows the same neighbour's leftovers.
+            for turn in (round..round + count).map(|turn| turn % count) {
+                if let Some(trial) = &mut trials[turn]
+                    && (round < runs || undecided.contains(&turn))
+                {
+                    let sample = lines[turn].attempt(limit, trial.run(duration)).await;
+                    lines[turn].samples.extend(sample);
+                }
             }
         }
-        for (trial, line) in &mut field {
+        for (trial, line) in trials.iter_mut().zip(&mut lines) {
             if let Some(trial) = trial {
                 line.attempt(limit, trial.verify()).await;
             }
         }
-        field.into_iter().map(|(_, line)| line).collect()
+        lines
     }
 
-    /// How long an entrant needs beyond the one unmeasured run that all get.
-    fn warm_up(&self, row: &Row, entrant: Entrant<'_>) -> Duration {
-        let jvm = entrant.peer.filter(|peer| peer.who == Who::Strimzi);
-        let cold = jvm.is_some_and(|peer| self.warmed.borrow_mut().insert((peer.pid, discriminant(&row.work))));
-        Duration::from_secs(if cold { self.options.full_or_quick(40, 2) } else { 0 })
+    /// True once for each JVM and kind of work.
+    fn is_cold_jvm(&self, row: &Row, entrant: Entrant<'_>) -> bool {
+        let jvm = entrant.peer.filter(|peer| peer.who == Who::Strimzi && !self.options.quick);
+        jvm.is_some_and(|peer| self.warmed.borrow_mut().insert((peer.pid, discriminant(&row.work))))
+    }
+}
+
+/// Works a JVM until its compiler has stopped making it faster.
+async fn warm_up(trial: &mut impl Trial) {
+    let (started, mut improved, mut best) = (Instant::now(), Instant::now(), 0.0);
+    while improved.elapsed() < JVM_PLATEAU && started.elapsed() < JVM_WARM_UP {
+        let rate = trial.run(Duration::from_secs(2)).await[&Measure::Rate];
+        if rate > best * 1.05 {
+            (improved, best) = (Instant::now(), rate);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::consume::Receiver;
-use crate::contender::{Api, Entrant, Server, Who};
+use crate::contender::{Api, Entrant, Server};
 use crate::data;
 use crate::produce::requests;
 use crate::rows::Row;
@@ -17,16 +17,15 @@ use crate::wire::Connection;
 const PAUSE: Duration = Duration::from_millis(3);
 
 pub async fn measure(bench: &Bench, row: &Row, site: &Site) -> Vec<Line> {
-    let entrants = row.apis.iter().map(|&api| Entrant::own(Who::Postern, api)).collect();
-    let prepare = async |Entrant { api, .. }| {
+    let prepare = async |Entrant { api, variant, .. }| {
         let topic = site.kafka.topic(row.shape.partitions).await;
-        let server = Server::Postern(Box::new(site.postern(&bench.options, "").start().await));
-        let connect = async || Connection::open(&server.address(api), api).await;
+        let server = site.start(&bench.options, row, variant, "").await;
+        let connect = async || Connection::open(&server.endpoint(api), api).await;
         let receiver = Receiver::open(connect().await, api, &unique("bench"), &topic, 1).await;
         let api = if api == Api::Stream { Api::Grpc } else { api };
         Trips { row, api, producer: connect().await, receiver, sent: 0, _server: server, topic }
     };
-    bench.compare(row, entrants, prepare).await
+    bench.compare(row, row.entrants(), prepare).await
 }
 
 struct Trips<'a> {

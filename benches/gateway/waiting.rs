@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::consume::{Receiver, Tally};
-use crate::contender::{Api, Entrant, Server, Who};
+use crate::contender::{Api, Variant};
 use crate::rows::Row;
 use crate::sample::{Measure, Sample};
 use crate::site::Site;
@@ -34,8 +34,7 @@ pub async fn measure(bench: &Bench, row: &Row, site: &Site) -> Vec<Line> {
     let backlog_starts = topic.end_offsets().await;
     topic.produce(row.shape.records(backlog)).await;
     let setting = Setting { bench, row, site, topic, backlog_starts, waiting, backlog };
-    let entrants = vec![Entrant::own(Who::Postern, Api::Rest)];
-    bench.compare(row, entrants, async |_| Pair { setting: &setting, usual_first: true }).await
+    bench.compare(row, row.entrants(), async |_| Pair { setting: &setting, usual_first: true }).await
 }
 
 struct Setting<'a> {
@@ -56,9 +55,9 @@ impl Setting<'_> {
         if !past_waiting {
             topic.commit_all(&group, &self.backlog_starts).await;
         }
-        let gateway = site.postern(&bench.options, "").start().await;
-        let (client, server) = (gateway.client(), Server::Postern(Box::new(gateway)));
-        let connection = Connection::open(&server.address(api), api).await;
+        let server = site.start(&bench.options, row, Variant::Plain, "").await;
+        let client = server.client().unwrap();
+        let connection = Connection::open(&server.endpoint(api), api).await;
         let mut receiver = Receiver::open(connection, api, &group, topic, BATCH).await;
         let (mut tally, mut failed) = (Tally::new(server.pid(), row.shape.keys, 1, self.backlog), HashSet::new());
         while !tally.is_complete() {
@@ -106,6 +105,10 @@ struct Pair<'a> {
 }
 
 impl Trial for Pair<'_> {
+    fn needs_unmeasured_run(&self) -> bool {
+        false
+    }
+
     async fn run(&mut self, _: Duration) -> Sample {
         self.usual_first = !self.usual_first;
         let first = self.setting.read_backlog(!self.usual_first).await;

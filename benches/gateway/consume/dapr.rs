@@ -2,16 +2,15 @@
 //! on the broker, and each run appends its own backlog.
 
 use std::mem::ManuallyDrop;
+use std::rc::Rc;
 
 use serde_json::json;
 
 use super::Load;
 use super::handler::{Handler, Mode};
-use super::workers::Shift;
-use crate::contender::{Api, Entrant, Peer};
+use super::stage::Stage;
 use crate::data::Shape;
 use crate::produce::requests::DAPR_PUBSUB;
-use crate::sample::Sample;
 use crate::support::{Kafka, Topic};
 use crate::wire::json_strings;
 
@@ -25,29 +24,35 @@ fn topic_name(partitions: i32, batch: usize) -> String {
     format!("postern-bench-dapr-{partitions}x{batch}")
 }
 
-pub struct DaprApp(Handler);
+pub struct DaprApp {
+    handler: Rc<Handler>,
+    /// One for each subscription. Dropping a topic would delete it.
+    topics: ManuallyDrop<Vec<Rc<Topic>>>,
+}
 
 impl DaprApp {
     pub async fn listen(address: &str) -> Self {
-        let kafka = Kafka::shared();
+        let (kafka, mut topics) = (Kafka::shared(), ManuallyDrop::new(Vec::new()));
         for (partitions, batch) in SUBSCRIPTIONS {
             let name = topic_name(partitions, batch);
-            if !kafka.has_topic(&name).await {
-                std::mem::forget(kafka.topic_named(&name, partitions, &[("retention.ms", "3600000")]).await);
-            }
+            topics.push(Rc::new(match kafka.has_topic(&name).await {
+                true => kafka.adopt(&name),
+                false => kafka.topic_named(&name, partitions, &[("retention.ms", "3600000")]).await,
+            }));
         }
-        Self(Handler::listen(address).await)
+        Self { handler: Rc::new(Handler::listen(address).await), topics }
     }
 
-    pub async fn run(&self, peer: &Peer, shape: Shape, load: &Load, records: usize) -> Sample {
-        let topic: &Topic = &ManuallyDrop::new(Kafka::shared().adopt(&topic_name(shape.partitions, load.batch)));
+    /// The handler holds Dapr's calls until it is given a mode.
+    pub async fn stage(&self, shape: Shape, load: &Load, records: usize) -> (Rc<Handler>, Stage) {
+        let name = topic_name(shape.partitions, load.batch);
+        let topic = self.topics.iter().find(|topic| topic.name() == name).expect("Dapr has no such subscription");
         // An interrupted benchmark may have left records behind.
-        self.0.set(Mode::Discard);
+        self.handler.set(Mode::Discard);
         topic.fully_committed(GROUP).await;
-        self.0.set(Mode::Hold);
+        self.handler.set(Mode::Hold);
         topic.produce(shape.records(records)).await;
-        let shift = Shift::new(peer.pid, Entrant::peer(peer, Api::Push), shape, load, records);
-        self.0.serve(&shift, topic, &[GROUP.to_owned()]).await
+        (self.handler.clone(), Stage::plain(topic.clone(), vec![GROUP.to_owned()], records))
     }
 }
 

@@ -9,8 +9,6 @@ use tokio::task::JoinSet;
 
 use super::dapr;
 use super::workers::Shift;
-use crate::sample::Sample;
-use crate::support::Topic;
 use crate::wire::http::Connection;
 
 /// What becomes of a pushed record.
@@ -45,11 +43,6 @@ impl Handler {
 
     pub fn set(&self, mode: Mode) {
         self.mode.send_replace(mode);
-    }
-
-    pub async fn serve(&self, shift: &Arc<Shift>, topic: &Topic, groups: &[String]) -> Sample {
-        self.set(Mode::Handle(shift.clone()));
-        shift.finish(topic, groups, std::future::pending::<()>()).await
     }
 }
 

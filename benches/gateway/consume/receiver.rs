@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 
+use super::instance;
 use crate::contender::Api;
 use crate::data::Shape;
 use crate::produce::requests::{json_records, proto_records};
@@ -30,7 +31,9 @@ impl Receiver {
     pub async fn open(mut connection: Connection, api: Api, group: &str, topic: &str, batch: usize) -> Self {
         let (group, topic, batch) = (group.to_owned(), topic.to_owned(), batch as u32);
         let mut stream = None;
-        if api == Api::Stream {
+        if api == Api::Compat {
+            instance::create(&mut connection, &group, &topic).await;
+        } else if api == Api::Stream {
             // Large batches are sent while the last is being handled. A worker on single records holds just one.
             let ahead = if batch > 1 { 3 } else { 1 };
             let open = consume_request::Request::Open(proto::Open {
@@ -50,6 +53,12 @@ impl Receiver {
 
     /// Acks the last batch and waits for the next, which is returned undecoded.
     pub async fn next(&mut self) -> Bytes {
+        while self.api == Api::Compat {
+            let reply = self.connection.call(&instance::poll(&self.group)).await;
+            if reply != "[]" {
+                return reply;
+            }
+        }
         loop {
             let ack = self.unacked.take().into_iter().collect();
             let reply = match self.api {

@@ -7,13 +7,15 @@ use crate::sample::{Meter, Sample};
 pub const MEASURED_SHARE: f64 = 0.8;
 
 pub struct Tally {
-    pid: u32,
+    /// The process to meter.
+    pid: Option<u32>,
     keys: usize,
     /// The number that must come next for each group and key; 0 before the key's first record.
     next: Vec<u32>,
     expected: usize,
     seen: usize,
     out_of_order: usize,
+    early: usize,
     /// With the count when it started.
     meter: Option<(Meter, usize)>,
     sample: Option<Sample>,
@@ -21,8 +23,17 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(pid: u32, keys: usize, groups: usize, records_each: usize) -> Self {
-        let (next, expected) = (vec![0; keys * groups], records_each * groups);
-        Self { pid, keys, next, expected, seen: 0, out_of_order: 0, meter: None, sample: None }
+        Self { pid: Some(pid), expected: records_each * groups, ..Self::unmetered(keys, groups) }
+    }
+
+    /// For a run that stops before the end of its records.
+    pub fn unmetered(keys: usize, groups: usize) -> Self {
+        let next = vec![0; keys * groups];
+        Self { pid: None, keys, next, expected: 0, seen: 0, out_of_order: 0, early: 0, meter: None, sample: None }
+    }
+
+    pub fn count_early(&mut self) {
+        self.early += 1;
     }
 
     /// Takes in a reply of any format, and returns how many records it held.
@@ -36,7 +47,7 @@ impl Tally {
         }
         let margin = (self.expected as f64 * (1.0 - MEASURED_SHARE) / 2.0) as usize;
         match &self.meter {
-            None if self.seen > margin => self.meter = Some((Meter::start(self.pid), self.seen)),
+            None if self.seen > margin => self.meter = self.pid.map(|pid| (Meter::start(pid), self.seen)),
             Some((meter, start)) if self.sample.is_none() && self.seen >= self.expected - margin => {
                 self.sample = Some(meter.stop(self.seen - start));
             }
@@ -49,10 +60,15 @@ impl Tally {
         self.seen >= self.expected
     }
 
+    pub fn check_order(&self) {
+        assert_eq!(self.out_of_order, 0, "records came out of their key's order");
+    }
+
     /// The figures of a run that must have been right.
     pub fn sample(&self) -> Sample {
         assert_eq!(self.seen, self.expected, "records were delivered more than once");
-        assert_eq!(self.out_of_order, 0, "records came out of their key's order");
+        assert_eq!(self.early, 0, "records came before their time");
+        self.check_order();
         self.sample.clone().expect("the run was too short to measure")
     }
 }

@@ -1,5 +1,6 @@
 //! One run of producing load.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,44 +13,47 @@ use tokio::sync::Semaphore;
 use super::Load;
 use crate::contender::{Api, Server};
 use crate::sample::{Latencies, Meter, Sample};
-use crate::wire::{Connection, Request};
+use crate::wire::{Connection, Endpoint, Request};
 
-/// How many messages a stream keeps unanswered.
+/// The most messages that a stream keeps unanswered, and the most bytes.
 const PIPELINE: usize = 1024;
+const PIPELINE_BYTES: usize = 2 << 20;
 
-pub async fn call_once(server: &Server<'_>, api: Api, request: &Request) {
-    let mut connection = Connection::open(&server.address(api), api).await;
-    if api == Api::Stream {
-        connection.stream(request).await.next().await;
-    } else {
-        connection.call(request).await;
-    }
+pub async fn call_each(server: &Server<'_>, api: Api, requests: &[Request]) {
+    let connections = Connection::open_many(&server.endpoint(api), api, requests.len()).await;
+    let call = async |(mut connection, request): (Connection, &Request)| match api {
+        Api::Stream => connection.stream(request).await.next().await,
+        _ => connection.call(request).await,
+    };
+    futures_util::future::join_all(connections.into_iter().zip(requests).map(call)).await;
 }
 
 /// The figures, and how many records were confirmed, those before and after the measured time included.
 pub async fn run(
     server: &Server<'_>,
     api: Api,
+    keyed: bool,
     requests: &[Request],
     load: &Load,
     duration: Duration,
 ) -> (Sample, usize) {
-    let address = server.address(api);
-    let connections = Connection::open_many(&address, api, if api == Api::Stream { 1 } else { load.callers }).await;
+    let (endpoint, lead_in) = (server.endpoint(api), duration / 10);
+    let connections = Connection::open_many(&endpoint, api, if api == Api::Stream { 1 } else { load.callers }).await;
     let run = Run {
-        address,
+        endpoint,
         api,
+        keyed,
         requests,
         load,
         pace: load.calls_per_second.map(Pace::start),
         sent: Cell::new(0),
         answered: Cell::new(0),
         latencies: RefCell::default(),
-        ends: Instant::now() + duration / 5 + duration,
+        ends: Instant::now() + lead_in + duration,
     };
     let callers: FuturesUnordered<_> = connections.into_iter().map(|connection| run.caller(connection)).collect();
     let measuring = async {
-        tokio::time::sleep(duration / 5).await;
+        tokio::time::sleep(lead_in).await;
         run.latencies.take();
         let (meter, before) = (Meter::start(server.pid()), run.answered.get());
         tokio::time::sleep_until(run.ends.into()).await;
@@ -65,8 +69,9 @@ pub async fn run(
 }
 
 struct Run<'a> {
-    address: String,
+    endpoint: Endpoint,
     api: Api,
+    keyed: bool,
     requests: &'a [Request],
     load: &'a Load,
     pace: Option<Pace>,
@@ -87,12 +92,15 @@ impl Run<'_> {
                 None => Instant::now(),
             };
             if due >= self.ends {
-                return self.pace.iter().for_each(Pace::release_everyone);
+                if let Some(pace) = &self.pace {
+                    pace.release_everyone();
+                }
+                return;
             }
             if self.load.reconnect {
-                connection = Connection::open(&self.address, self.api).await;
+                connection = Connection::open(&self.endpoint, self.api).await;
             }
-            connection.call(self.next_request()).await;
+            connection.call(&self.next_request()).await;
             self.count_answer(due.elapsed());
         }
     }
@@ -100,7 +108,9 @@ impl Run<'_> {
     /// Answers come in order, and each makes room for another message.
     async fn pipeline(&self, mut connection: Connection) {
         let mut unanswered = VecDeque::from([Instant::now()]);
-        let mut stream = connection.stream(self.next_request()).await;
+        let mut stream = connection.stream(&self.next_request()).await;
+        let Request::Grpc(typical) = &self.requests[0] else { unreachable!() };
+        let depth = PIPELINE.min(PIPELINE_BYTES / typical.framed.len());
         while !unanswered.is_empty() {
             let mut answer = Some(stream.next().await);
             let now = Instant::now();
@@ -109,8 +119,8 @@ impl Run<'_> {
                 answer = stream.next_buffered();
             }
             let mut messages = Vec::new();
-            while now < self.ends && unanswered.len() < PIPELINE {
-                let Request::Grpc(request) = self.next_request() else { unreachable!() };
+            while now < self.ends && unanswered.len() < depth {
+                let Request::Grpc(request) = &*self.next_request() else { unreachable!() };
                 messages.extend_from_slice(&request.framed);
                 unanswered.push_back(now);
             }
@@ -120,8 +130,9 @@ impl Run<'_> {
         }
     }
 
-    fn next_request(&self) -> &Request {
-        &self.requests[self.sent.replace(self.sent.get() + 1) % self.requests.len()]
+    fn next_request(&self) -> Cow<'_, Request> {
+        let request = &self.requests[self.sent.replace(self.sent.get() + 1) % self.requests.len()];
+        if self.keyed { Cow::Owned(request.with_new_key()) } else { Cow::Borrowed(request) }
     }
 
     fn count_answer(&self, latency: Duration) {

@@ -6,24 +6,35 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::contender::{Api, Entrant, Who};
-use crate::data::{Content, Shape};
-use crate::support::proto;
+use crate::data::{Content, Shape, event_attributes};
+use crate::support::{Topic, proto};
 use crate::wire::grpc::{self, message};
 use crate::wire::{Request, http};
 
 /// The name that Dapr's Kafka component must have.
 pub const DAPR_PUBSUB: &str = "kafka";
 
-/// Requests of `batch` records each, for callers to cycle through.
-pub fn all(entrant: Entrant<'_>, topic: &str, shape: &Shape, batch: usize) -> Vec<Request> {
-    let request = |first| match entrant.who {
-        who if who == Who::Strimzi || entrant.api == Api::Compat => proxy_v2(topic, shape, first..first + batch),
-        Who::Dapr if batch > 1 => dapr_bulk(entrant.api, topic, shape, first..first + batch),
-        Who::Dapr => dapr(entrant.api, topic, shape, first),
-        Who::Pixy => pixy(entrant.api, topic, shape, first),
-        _ => postern(entrant.api, topic, shape, first..first + batch),
+/// For records that are produced with a delay.
+const DELAY_MS: u64 = 3_600_000;
+
+/// Requests of `batch` records each, for callers to cycle through. Each is for the next topic.
+pub fn all(entrant: Entrant<'_>, topics: &[Topic], shape: &Shape, batch: usize) -> Vec<Request> {
+    let request = |(first, topic): (usize, &Topic)| {
+        let (api, numbers) = (entrant.api, first..first + batch);
+        match (entrant.who, api) {
+            (Who::Strimzi, _) | (_, Api::Compat) => proxy_v2(topic, shape, numbers),
+            (Who::Dapr, _) if batch > 1 => dapr_bulk(api, topic, shape, numbers),
+            (Who::Dapr, _) => dapr(api, topic, shape, first),
+            (Who::Pixy, _) => pixy(api, topic, shape, first),
+            (_, Api::V3 | Api::V3Stream) => proxy_v3(api, topic, shape, numbers),
+            (_, Api::Raw) => {
+                Request::json(&format!("/v1/topics/{topic}/raw?key={}", shape.key(first)), &text(shape, first))
+            }
+            (_, Api::Events) => events(topic, shape, numbers),
+            _ => postern(api, topic, shape, numbers),
+        }
     };
-    (0..shape.repertoire()).step_by(batch).map(request).collect()
+    (0..shape.repertoire()).step_by(batch).zip(topics.iter().cycle()).map(request).collect()
 }
 
 pub fn postern(api: Api, topic: &str, shape: &Shape, numbers: Range<usize>) -> Request {
@@ -51,7 +62,8 @@ pub fn json_records(shape: &Shape, numbers: Range<usize>) -> String {
         let headers: Vec<_> = shape.headers(number).map(|(name, value)| format!("{name:?}:{value:?}")).collect();
         let headers =
             if headers.is_empty() { String::new() } else { format!(r#","headers":{{{}}}"#, headers.join(",")) };
-        format!(r#"{{"key":"{}","value":{value}{headers}}}"#, shape.key(number))
+        let delay = if shape.delayed { format!(r#","delay_ms":{DELAY_MS}"#) } else { String::new() };
+        format!(r#"{{"key":"{}","value":{value}{headers}{delay}}}"#, shape.key(number))
     }))
 }
 
@@ -61,6 +73,7 @@ pub fn proto_records(shape: &Shape, numbers: Range<usize>) -> Vec<proto::Record>
         key: Some(shape.key(number).into()),
         value: Some(shape.value(number).into()),
         headers: shape.headers(number).map(header).collect(),
+        delay_ms: shape.delayed.then_some(DELAY_MS),
         ..Default::default()
     };
     numbers.map(record).collect()
@@ -70,6 +83,35 @@ fn proxy_v2(topic: &str, shape: &Shape, numbers: Range<usize>) -> Request {
     let body = format!(r#"{{"records":{}}}"#, json_records(shape, numbers));
     let content_type = "content-type: application/vnd.kafka.json.v2+json";
     Request::Http(http::request("POST", &format!("/topics/{topic}"), content_type, &body))
+}
+
+fn proxy_v3(api: Api, topic: &str, shape: &Shape, numbers: Range<usize>) -> Request {
+    let path = format!("/v3/clusters/bench/topics/{topic}/records");
+    let fields = |number| {
+        let (key, value) = (shape.key(number), text(shape, number));
+        format!(r#""key":{{"type":"STRING","data":"{key}"}},"value":{{"type":"JSON","data":{value}}}"#)
+    };
+    if api == Api::V3Stream || numbers.len() == 1 {
+        return Request::json(&path, &numbers.map(|number| format!("{{{}}}\n", fields(number))).collect::<String>());
+    }
+    let entries = json_list(numbers.map(|number| format!(r#"{{"id":"{number}",{}}}"#, fields(number))));
+    Request::json(&format!("{path}:batch"), &format!(r#"{{"entries":{entries}}}"#))
+}
+
+fn events(topic: &str, shape: &Shape, numbers: Range<usize>) -> Request {
+    let attributes = |number| event_attributes(number).into_iter().chain([("partitionkey", shape.key(number))]);
+    let (headers, body) = if numbers.len() == 1 {
+        let headers: String =
+            attributes(numbers.start).map(|(name, value)| format!("ce-{name}: {value}\r\n")).collect();
+        (headers + "content-type: application/json", text(shape, numbers.start))
+    } else {
+        let event = |number| {
+            let attributes: String = attributes(number).map(|(name, value)| format!("{name:?}:{value:?},")).collect();
+            format!(r#"{{{attributes}"data":{}}}"#, text(shape, number))
+        };
+        ("content-type: application/cloudevents-batch+json".to_owned(), json_list(numbers.map(event)))
+    };
+    Request::Http(http::request("POST", &format!("/v1/topics/{topic}/raw"), &headers, &body))
 }
 
 fn dapr(api: Api, topic: &str, shape: &Shape, number: usize) -> Request {

@@ -12,13 +12,12 @@ pub fn rows() -> Vec<Row> {
         ("serializer-protobuf-produce", "serializer-protobuf-consume", Format::Protobuf),
         ("serializer-json-schema-produce", "serializer-json-schema-consume", Format::JsonSchema),
     ];
-    let receiving = consume::Load { backlog: 1_000_000, ..consume::Load::BATCHES };
+    let receiving = consume::Load::batches(1000, 400_000);
     let pair = |(produce_name, consume_name, format)| {
         let producing = Row::new(produce_name, Work::Produce(produce::Load::BATCHES), CALLS);
         let consuming = Row::new(consume_name, Work::Consume(receiving), CALLS_AND_STREAM);
         let shape = Shape { serializer: Some(format), ..Shape::USUAL };
-        // No floor serializes, so there is none to set a target by.
-        [producing, consuming].map(|row| Row { shape, targets: Vec::new(), ..row.without_peers() })
+        [producing, consuming].map(|row| row.shape(shape).alone())
     };
     formats.into_iter().flat_map(pair).collect()
 }

@@ -6,17 +6,19 @@ use super::{Row, Work};
 use crate::contender::Api::{self, Compat, Grpc, Push, Rest, Stream};
 use crate::data::Shape;
 use crate::footprint::Situation;
-use crate::sample::Measure::{Cpu, Load, Memory, OfUsualRate, P50, P99, Rate};
+use crate::sample::Measure::{Cpu, FirstRecord, Load, Memory, OfUsualRate, P50, P99, Rate};
 use crate::site::Broker;
 use crate::target::Base::{Absolute, AnyPeer, Peer};
 use crate::{consume, outbox, produce};
 
 pub const CALLS: &[Api] = &[Rest, Grpc];
 pub const CALLS_AND_STREAM: &[Api] = &[Rest, Grpc, Stream];
+/// Every API that delivers a group's records.
+pub const RECEIVING: &[Api] = &[Rest, Grpc, Stream, Compat, Push];
 const KILOBYTE: Shape = Shape { value_bytes: 1000, ..Shape::USUAL };
 
 pub fn rows() -> Vec<Row> {
-    producing().into_iter().chain(consuming()).chain(outboxes()).chain(footprints()).collect()
+    producing().into_iter().chain(consuming()).chain(outboxes()).chain(footprints()).chain(three_brokers()).collect()
 }
 
 fn producing() -> Vec<Row> {
@@ -47,10 +49,13 @@ fn producing() -> Vec<Row> {
             .target(CALLS, P50, 1.0, AnyPeer)
             .target(CALLS, Cpu, 0.5, AnyPeer)
     };
+    let many_topics = |name, load| {
+        row(name, load, CALLS).shape(Shape { topics: 100, ..Shape::USUAL }).target(CALLS, Rate, 2.0, AnyPeer)
+    };
     vec![
-        cheap_batches(batched("produce-batch-100b", 7.0, 5.0)).target(CALLS, Cpu, 3.0, Absolute),
+        cheap_batches(batched("produce-batch-100b", 7.0, 5.0)).target(CALLS, Cpu, 3.0, Absolute).also_keyed(),
         cheap_batches(batched("produce-batch-1kb", 3.0, 2.0)).shape(KILOBYTE),
-        sooner(single("produce-single", CALLS_AND_STREAM), 1.0).target(&[Stream], Rate, 5.0, AnyPeer),
+        sooner(single("produce-single", CALLS_AND_STREAM), 1.0).target(&[Stream], Rate, 5.0, AnyPeer).also_keyed(),
         sooner(row("produce-lone", singles(1), CALLS), 0.75).target(CALLS, Cpu, 0.5, Peer),
         sooner(row("produce-paced", produce::Load { calls_per_second: Some(2000), ..singles(64) }, CALLS), 1.0),
         cheaper(row("produce-100kb", singles(8), &[Rest]).shape(Shape { value_bytes: 100_000, ..Shape::USUAL })),
@@ -67,7 +72,9 @@ fn producing() -> Vec<Row> {
         far_batches("produce-far-100").shape(partitions(100)).target(CALLS, Rate, 2.7, AnyPeer),
         single("produce-100-partitions-single", CALLS).shape(partitions(100)),
         batched("produce-100-partitions-batch", 6.0, 4.0).shape(partitions(100)),
-        // Last, since the broker is busy for a while with deleting its topics.
+        // Last, since the broker is busy for a while with deleting their topics.
+        many_topics("produce-100-topics-single", singles(64)),
+        many_topics("produce-100-topics-batch", produce::Load::BATCHES),
         batched("produce-1000-partitions-batch", 2.5, 2.0).shape(partitions(1000)),
     ]
 }
@@ -75,11 +82,11 @@ fn producing() -> Vec<Row> {
 fn consuming() -> Vec<Row> {
     let row = |name, load, apis| Row::new(name, Work::Consume(load), apis);
     let batched = |name, backlog| {
-        row(name, consume::Load { backlog, ..consume::Load::BATCHES }, CALLS_AND_STREAM)
-            .target(CALLS_AND_STREAM, Rate, 4.0, AnyPeer)
-            .target(CALLS_AND_STREAM, Cpu, 0.3, AnyPeer)
+        row(name, consume::Load::batches(1000, backlog), RECEIVING)
+            .target(RECEIVING, Rate, 4.0, AnyPeer)
+            .target(RECEIVING, Cpu, 0.3, AnyPeer)
     };
-    let singles = |workers, backlog| consume::Load { workers, batch: 1, backlog, ..consume::Load::BATCHES };
+    let singles = consume::Load::singles;
     let slow = consume::Load { handler: Duration::from_millis(10), ..singles(256, 60_000) };
     let transacting = |workers, backlog| consume::Load { batch: 10, transact: true, ..singles(workers, backlog) };
     vec![
@@ -111,11 +118,23 @@ fn consuming() -> Vec<Row> {
     ]
 }
 
+fn three_brokers() -> [Row; 3] {
+    let producing = |name, load| Row::new(name, Work::Produce(load), CALLS).target(CALLS, Rate, 2.0, AnyPeer);
+    const RECEIVERS: &[Api] = &[Rest, Stream];
+    let behind = Row::new("three-brokers-100-groups", Work::Behind, RECEIVERS).shape(KILOBYTE);
+    [
+        producing("three-brokers-single", produce::Load::singles(64)),
+        producing("three-brokers-batch", produce::Load::BATCHES),
+        behind.target(RECEIVERS, Memory, 192.0, Absolute).target(RECEIVERS, FirstRecord, 5.0, Absolute),
+    ]
+    .map(|row| row.broker(Broker::Three))
+}
+
 fn outboxes() -> Vec<Row> {
     const NO_API: &[Api] = &[Api::None];
     let row = |name, load| Row::new(name, Work::Outbox(load), NO_API).without_peers();
     vec![
-        row("outbox-backlog", outbox::Load::Backlog).target(NO_API, Rate, 20_000.0, Absolute),
+        row("outbox-backlog", outbox::Load::Backlog(200_000)).target(NO_API, Rate, 20_000.0, Absolute),
         row("outbox-idle", outbox::Load::Idle).target(NO_API, P99, 50.0, Absolute),
     ]
 }

@@ -1,4 +1,4 @@
-//! Inputs that nothing was tuned for. Cost must grow no faster than librdkafka's, in the floor and bare.
+//! Inputs that nothing was tuned for. Producing is held to the floor; consuming is read against `consume-batch-100b`.
 
 use super::targeted::{CALLS, CALLS_AND_STREAM};
 use super::{Row, Work};
@@ -10,7 +10,7 @@ use crate::{consume, produce};
 pub fn rows() -> Vec<Row> {
     let producing = |name, load| Row::new(name, Work::Produce(load), CALLS);
     let consuming = |name, load| Row::new(name, Work::Consume(load), CALLS_AND_STREAM);
-    let receiving = |batch, backlog| consume::Load { batch, backlog, ..consume::Load::BATCHES };
+    let receiving = consume::Load::batches;
     let (singles, usual) = (produce::Load::singles, Shape::USUAL);
     let megabyte = Shape { value_bytes: 1_000_000, ..usual };
 
@@ -26,14 +26,12 @@ pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
     for (produce_name, consume_name, shape) in shapes {
         rows.push(producing(produce_name, produce::Load::BATCHES).shape(shape));
-        rows.push(consuming(consume_name, receiving(1000, 1_000_000)).shape(shape));
+        rows.push(consuming(consume_name, receiving(1000, shape.keys.max(600_000))).shape(shape));
     }
     rows.extend([
         producing("untuned-1mb-produce", singles(4)).shape(megabyte),
         consuming("untuned-1mb-consume", receiving(4, 600)).shape(megabyte),
-        producing("untuned-tls-produce", produce::Load::BATCHES).broker(Broker::Tls),
-        consuming("untuned-tls-consume", receiving(1000, 1_000_000)).broker(Broker::Tls),
-        consuming("untuned-far-consume", receiving(1000, 1_000_000)).broker(Broker::Far),
+        consuming("untuned-far-consume", receiving(1000, 600_000)).broker(Broker::Far),
         Row::new("untuned-1000-connections", Work::Produce(singles(1000)), &[Api::Rest]),
         consuming("untuned-100-groups", consume::Load { groups: 100, ..receiving(1000, 100_000) }),
         producing("untuned-trickle", produce::Load { calls_per_second: Some(50), ..singles(4) }),

@@ -10,9 +10,10 @@ use http_body_util::{BodyExt, Either, Full, StreamBody};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use super::Endpoint;
 
 /// A message is preceded by a compression flag and its length.
 const PREFIX: usize = 5;
@@ -20,6 +21,7 @@ const PREFIX: usize = 5;
 type Chunk = Result<Frame<Bytes>, Infallible>;
 type Body = Either<Full<Bytes>, StreamBody<UnboundedReceiverStream<Chunk>>>;
 
+#[derive(Clone)]
 pub struct Request {
     uri: Uri,
     pub framed: Bytes,
@@ -29,6 +31,14 @@ impl Request {
     pub fn new(path: &'static str, message: &[u8]) -> Self {
         let uri = Uri::builder().scheme("http").authority("localhost").path_and_query(path).build().unwrap();
         Self { uri, framed: frame(message) }
+    }
+
+    pub fn with_field(&self, number: u32, bytes: &[u8]) -> Self {
+        let field = message(&[(number, bytes)]);
+        let mut framed = [&self.framed[..], &field].concat();
+        let length = (framed.len() - PREFIX) as u32;
+        framed[1..PREFIX].copy_from_slice(&length.to_be_bytes());
+        Self { uri: self.uri.clone(), framed: framed.into() }
     }
 }
 
@@ -40,9 +50,8 @@ pub fn frame(message: &[u8]) -> Bytes {
 pub struct Connection(http2::SendRequest<Body>);
 
 impl Connection {
-    pub async fn open(address: &str) -> Self {
-        let socket = TcpStream::connect(address).await.unwrap();
-        socket.set_nodelay(true).unwrap();
+    pub async fn open(endpoint: &Endpoint) -> Self {
+        let socket = endpoint.connect("h2").await.unwrap();
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.initial_stream_window_size(8 << 20).initial_connection_window_size(32 << 20);
         let (sender, connection) = builder.handshake(TokioIo::new(socket)).await.unwrap();
@@ -62,6 +71,11 @@ impl Connection {
         up.send(Ok(Frame::data(first.framed.clone()))).unwrap();
         let down = self.send(first, Either::Right(StreamBody::new(chunks.into()))).await.unwrap();
         Stream { up, down, buffer: BytesMut::new() }
+    }
+
+    pub async fn replies(&mut self, request: &Request) -> Stream {
+        let down = self.send(request, Either::Left(Full::new(request.framed.clone()))).await.unwrap();
+        Stream { up: mpsc::unbounded_channel().0, down, buffer: BytesMut::new() }
     }
 
     async fn send(&mut self, request: &Request, body: Body) -> io::Result<Incoming> {
@@ -130,6 +144,8 @@ pub fn field(mut message: &[u8], number: u32) -> Option<&[u8]> {
 /// A message made only of length-delimited fields, which is all that the peers' requests need.
 pub fn message(fields: &[(u32, &[u8])]) -> Vec<u8> {
     let mut message = Vec::new();
-    fields.iter().for_each(|&(number, bytes)| prost::encoding::bytes::encode(number, &bytes.to_vec(), &mut message));
+    for &(number, bytes) in fields {
+        prost::encoding::bytes::encode(number, &bytes.to_vec(), &mut message);
+    }
     message
 }

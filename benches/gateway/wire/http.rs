@@ -7,29 +7,32 @@ use memchr::memmem;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::{Endpoint, Socket};
+
 pub fn request(method: &str, path: &str, header: &str, body: &str) -> Vec<u8> {
     let length = body.len();
     format!("{method} {path} HTTP/1.1\r\nhost: localhost\r\n{header}\r\ncontent-length: {length}\r\n\r\n{body}").into()
 }
 
 pub struct Connection {
-    socket: TcpStream,
+    socket: Socket,
     buffer: BytesMut,
 }
 
 impl Connection {
-    pub async fn open(address: &str) -> io::Result<Self> {
-        Self::over(TcpStream::connect(address).await?)
+    pub async fn open(endpoint: &Endpoint) -> io::Result<Self> {
+        Ok(Self { socket: endpoint.connect("http/1.1").await?, buffer: BytesMut::new() })
     }
 
     pub fn over(socket: TcpStream) -> io::Result<Self> {
         socket.set_nodelay(true)?;
-        Ok(Self { socket, buffer: BytesMut::new() })
+        Ok(Self { socket: Socket::Left(socket), buffer: BytesMut::new() })
     }
 
     /// Any status but 2xx is an error.
     pub async fn call(&mut self, request: &[u8]) -> io::Result<Bytes> {
         self.socket.write_all(request).await?;
+        self.socket.flush().await?;
         let (head, body) = self.read_message().await?;
         if head.get(9) == Some(&b'2') {
             return Ok(body);
