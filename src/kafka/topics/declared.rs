@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use super::{TopicInfo, Topics};
 use crate::config::TopicConfig;
 use crate::error::{Error, Reason, Result};
+use crate::kafka::Backoff;
 use crate::record::TopicName;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// A refusal is tried again too: someone may grant the ACL, add a broker or create the topic.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(3) };
 
 pub struct Declared {
     topics: BTreeMap<TopicName, TopicConfig>,
@@ -47,7 +47,7 @@ impl Declared {
 impl Topics {
     /// Returns once each has been seen to exist, however long Kafka is away or refuses.
     pub async fn create_declared(&self) {
-        let mut pause = FIRST_PAUSE;
+        let mut failures = 0;
         loop {
             let names: Vec<_> = self.declared.pending.lock().keys().cloned().collect();
             if names.is_empty() {
@@ -60,8 +60,8 @@ impl Topics {
                 }
             }
             if self.declared_trouble().is_some() {
-                tokio::time::sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
+                failures += 1;
+                tokio::time::sleep(BACKOFF.after(failures)).await;
             }
         }
     }
