@@ -49,7 +49,7 @@ pub async fn produce(mut call: Call) -> Result<Writer, ProduceError> {
 )]
 pub async fn produce_raw(mut call: Call) -> Result<Writer, ProduceError> {
     let read = call.bytes(Size::Records).await.and_then(|body| {
-        let (body_bytes, given) = (body.len(), from_query(call.query())?);
+        let (body_bytes, given) = (body.len(), from_query(&call)?);
         let Some(mode) = Mode::of(call.headers()) else {
             return Ok((vec![Record { value: Some(body), ..given }], body_bytes));
         };
@@ -97,34 +97,22 @@ fn results(report: &Report) -> Writer {
 }
 
 /// Decodes to bytes, where a form parser would replace those of a binary key that are not UTF-8.
-fn from_query(query: &str) -> Result<Record> {
-    let (mut record, mut deliver_at_ms, mut delay_ms) = (Record::default(), None, None);
-    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        let bytes: Bytes = percent_decode_str(&value.replace('+', " ")).collect();
-        // A time's zone has a plus sign, which people do not escape.
-        let text = || percent_decode_str(value).decode_utf8_lossy();
-        let repeated = match name {
-            "key" => record.key.replace(bytes).is_some(),
-            "partition_key" => record.partition_key.replace(bytes).is_some(),
-            "partition" => {
-                let partition = text().parse().map_err(|_| Error::invalid("partition: expected a whole number"))?;
-                record.partition.replace(partition).is_some()
-            }
-            "timestamp" => record.timestamp_ms.replace(parse_time_ms(&text()).map_err(within(name))?).is_some(),
-            "deliver_at" => deliver_at_ms.replace(parse_time_ms(&text()).map_err(within(name))?).is_some(),
-            "delay_ms" => {
-                let delay = text().parse().map_err(|_| Error::invalid("delay_ms: expected a whole number from 0"))?;
-                delay_ms.replace(delay).is_some()
-            }
-            _ => {
-                let known = "key, partition, partition_key, timestamp, deliver_at or delay_ms";
-                return Err(Error::invalid(format!("unknown query parameter {name:.60}; expected {known}")));
-            }
-        };
-        if repeated {
-            return Err(Error::invalid(format!("the query parameter {name} is given twice")));
-        }
-    }
-    Ok(Record { delay: Delay::new(deliver_at_ms, delay_ms)?, ..record })
+fn from_query(call: &Call) -> Result<Record> {
+    let [key, partition, partition_key, timestamp, deliver_at, delay_ms] =
+        call.parameters(["key", "partition", "partition_key", "timestamp", "deliver_at", "delay_ms"])?;
+    let bytes = |value: &str| percent_decode_str(&value.replace('+', " ")).collect();
+    // A time's zone has a plus sign, which people do not escape.
+    let text = |value| percent_decode_str(value).decode_utf8_lossy();
+    let time_ms = |name, value: Option<_>| value.map(|it| parse_time_ms(&text(it)).map_err(within(name))).transpose();
+    let partition = partition.map(|it| text(it).parse()).transpose();
+    let delay_ms = delay_ms.map(|it| text(it).parse()).transpose();
+    let delay_ms = delay_ms.map_err(|_| Error::invalid("delay_ms: expected a whole number from 0"))?;
+    Ok(Record {
+        key: key.map(bytes),
+        partition: partition.map_err(|_| Error::invalid("partition: expected a whole number"))?,
+        partition_key: partition_key.map(bytes),
+        timestamp_ms: time_ms("timestamp", timestamp)?,
+        delay: Delay::new(time_ms("deliver_at", deliver_at)?, delay_ms)?,
+        ..Record::default()
+    })
 }
