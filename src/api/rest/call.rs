@@ -111,10 +111,6 @@ impl Call {
         Ok(values)
     }
 
-    pub fn headers(&self) -> &http::HeaderMap {
-        &self.parts.headers
-    }
-
     pub fn idempotency_key(&self) -> Result<Option<String>> {
         let text = |key: &http::HeaderValue| key.to_str().map(str::to_owned);
         let key = self.parts.headers.get("idempotency-key").map(text).transpose();

@@ -50,10 +50,10 @@ pub async fn produce(mut call: Call) -> Result<Writer, ProduceError> {
 pub async fn produce_raw(mut call: Call) -> Result<Writer, ProduceError> {
     let read = call.bytes(Size::Records).await.and_then(|body| {
         let (body_bytes, given) = (body.len(), from_query(&call)?);
-        let Some(mode) = Mode::of(call.headers()) else {
+        let Some(mode) = Mode::of(&call.head().headers) else {
             return Ok((vec![Record { value: Some(body), ..given }], body_bytes));
         };
-        let events = mode.records(call.headers(), &body, call.apis.limits())?.into_iter();
+        let events = mode.records(&call.head().headers, &body, call.apis.limits())?.into_iter();
         // Each event of a batch gets a copy.
         let key_bytes = given.key.as_ref().map_or(0, Bytes::len) * events.len().saturating_sub(1);
         Size::Records.check(body_bytes + key_bytes, call.apis.limits())?;
