@@ -104,16 +104,17 @@ impl Pass {
         Ok(())
     }
 
-    /// Afterwards `letters` knows of every letter that is handled.
-    async fn take_turn(&mut self) -> Result<()> {
+    /// Afterwards `letters` knows of every letter that is handled. Returns whether the state topic was read for that.
+    async fn take_turn(&mut self) -> Result<bool> {
         let progress = match self.progress.take() {
             Some(progress) => self.progress.insert(progress),
             None => self.progress.insert(Progress::join(&self.letters).await?),
         };
-        if progress.turn(&mut self.letters.handled).await? {
+        let is_new = progress.turn(&mut self.letters.handled).await?;
+        if is_new {
             self.redeliveries.read_anew(&mut self.letters).await?;
         }
-        Ok(())
+        Ok(is_new)
     }
 
     /// Returns false where another gateway's redrive came first, so that some of the letters may wait no longer.
@@ -186,8 +187,9 @@ impl Pass {
 
     /// Stores what is settled, and what a crashed call left only in the state topic. Then finished redrives can go.
     async fn tidy(&mut self) -> Result<()> {
-        self.take_turn().await?;
-        self.redeliveries.catch_up(&mut self.letters).await?;
+        if !self.take_turn().await? {
+            self.redeliveries.catch_up(&mut self.letters).await?;
+        }
         self.progress.as_mut().expect("it has the turn").save(&self.letters.handled).await?;
         self.redeliveries.remove_finished().await
     }
