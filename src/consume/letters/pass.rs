@@ -138,15 +138,9 @@ impl Pass {
         let (sent, twins) = origins.split_twins(chosen);
         let after = match self.way.insert(way) {
             Way::Redelivery => {
-                // The state topic may be yet to be read, and any id is as long.
-                progress
-                    .make_room(&with_letters(
-                        &self.letters.handled,
-                        found,
-                        chosen,
-                        Some(self.redeliveries.topic_id().max(1)),
-                    ))
-                    .await?;
+                // Only its length counts, which is the same if the write finds another state topic.
+                let after = with_letters(&self.letters.handled, found, chosen, Some(self.redeliveries.topic_id()));
+                progress.make_room(&after).await?;
                 if !self.redeliveries.write(&mut self.letters, &sent, &twins).await? {
                     return Ok(false);
                 }
