@@ -13,10 +13,11 @@ use crate::consume::read::{Cursor, Readers};
 use crate::consume::topic_id_tag::TopicIdTag;
 use crate::consume::{Consumers, Read, Shared};
 use crate::error::{Error, Reason, Result};
+use crate::kafka::Backoff;
 use crate::record::{Checkpoint, Fetched, GroupName, Position, TopicPartition};
 
-/// How often idle partitions are looked at. There are too few readers for every idle instance to wait in one.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// Between looks at partitions that had nothing. There are too few readers for every idle instance to wait in one.
+const LOOK_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_millis(500) };
 
 pub struct Assigned {
     shared: Arc<Shared>,
@@ -25,6 +26,14 @@ pub struct Assigned {
     places: BTreeMap<TopicPartition, Place>,
     /// The partition that was read last, with the offsets that it gave.
     last_poll: Option<(TopicPartition, Vec<i64>)>,
+    idle: Option<Idle>,
+}
+
+/// It lasts from one poll to the next, so that a caller's polls add no looks.
+#[derive(Clone, Copy)]
+struct Idle {
+    empty_looks: u32,
+    look_at: Instant,
 }
 
 #[derive(Clone)]
@@ -51,7 +60,7 @@ impl Assigned {
             let detail = "the group keeps its offsets in PostgreSQL, where only its members commit; subscribe instead";
             return Err(Error::new(Reason::Unsupported, detail));
         }
-        Ok(Self { shared, readers, group: group.clone(), places: BTreeMap::new(), last_poll: None })
+        Ok(Self { shared, readers, group: group.clone(), places: BTreeMap::new(), last_poll: None, idle: None })
     }
 
     pub fn partitions(&self) -> Vec<TopicPartition> {
@@ -77,7 +86,7 @@ impl Assigned {
             places.insert(at.clone(), self.places.get(at).cloned().unwrap_or(Place { cursor, committed }));
         }
         self.last_poll.take_if(|(at, _)| !places.contains_key(at));
-        self.places = places;
+        (self.places, self.idle) = (places, None);
         Ok(())
     }
 
@@ -98,6 +107,10 @@ impl Assigned {
             let served = partitions.partition_point(|at| at <= last);
             partitions.rotate_left(served);
         }
+        // A poll that is too short for the next look has one of its own.
+        if let Some(Idle { look_at, .. }) = self.idle.filter(|idle| idle.look_at <= deadline) {
+            sleep_until(look_at).await;
+        }
         loop {
             let (ends, mut failure) = (self.shared.topics.offsets(&partitions, Position::Latest).await, None);
             for (at, end) in partitions.iter().zip(ends) {
@@ -108,14 +121,20 @@ impl Assigned {
                 };
                 match records {
                     Ok(records) if records.is_empty() => {}
-                    Ok(records) => return Ok(records),
+                    Ok(records) => {
+                        self.idle = None;
+                        return Ok(records);
+                    }
                     Err(error) => failure = Some(error),
                 }
             }
-            if Instant::now() >= deadline {
+            let empty_looks = self.idle.map_or(1, |idle| idle.empty_looks.saturating_add(1));
+            let look_at = Instant::now() + LOOK_BACKOFF.after(empty_looks);
+            self.idle = Some(Idle { empty_looks, look_at });
+            sleep_until(deadline.min(look_at)).await;
+            if deadline < look_at {
                 return failure.map_or(Ok(Vec::new()), Err);
             }
-            sleep_until(deadline.min(Instant::now() + LOOK_INTERVAL)).await;
         }
     }
 
@@ -141,6 +160,7 @@ impl Assigned {
     /// For partitions that it has. Nothing is committed.
     pub fn seek(&mut self, offsets: &Offsets) {
         self.last_poll.take_if(|(at, _)| offsets.contains_key(at));
+        self.idle = None;
         for (at, &offset) in offsets {
             self.places.get_mut(at).expect("only assigned partitions are moved").move_to(offset);
         }

@@ -40,3 +40,20 @@ async fn an_assignment_reads_seeks_and_commits_its_own_partitions_without_joinin
     member.offsets(1).await;
     assert!(fault(&instance.post("/offsets", at(&topic, 0)).await, 40903).contains("has members"));
 }
+
+#[tokio::test]
+async fn an_idle_assignment_asks_kafka_twice_a_second_and_still_finds_a_new_record() {
+    let (topic, proxy) = (Kafka::shared().topic(1).await, Proxy::kafka(Kafka::shared().brokers()));
+    let gateway = Gateway::builder().brokers(proxy.address()).start().await;
+    let instance = Instance::assigned(&gateway, &unique("group"), &topic, json!({})).await;
+    let (began, before) = (std::time::Instant::now(), proxy.requests(ApiKey::LIST_OFFSETS));
+    for _ in 0..2 {
+        assert_eq!(instance.get("/records?timeout=900").await.ok(), json!([]));
+    }
+    // The first three pauses are shorter.
+    let (looks, most) = (proxy.requests(ApiKey::LIST_OFFSETS) - before, 3 + began.elapsed().as_millis() / 500);
+    assert!((2..=most as usize).contains(&looks), "{looks} looks in {:?}", began.elapsed());
+
+    topic.produce(Record::numbered(1, 1)).await;
+    assert_eq!(instance.offsets(1).await, [0]);
+}
