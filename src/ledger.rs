@@ -12,6 +12,7 @@ mod drain;
 mod evicted;
 mod eviction;
 mod failure;
+mod gathering;
 mod intake;
 mod key_queues;
 mod leases;
@@ -182,6 +183,7 @@ pub struct Ledger {
     leases: leases::Leases,
     commits: commit::Commits,
     transactions: VecDeque<transactions::Transaction>,
+    gathering: gathering::Gathering,
     /// Whether some of the group's acks are known to be transactions', here or at an earlier owner.
     has_transacted: bool,
     metadata_limit: metadata_limit::MetadataLimit,
@@ -216,6 +218,7 @@ impl Ledger {
             leases: leases::Leases::default(),
             commits: commit::Commits::default(),
             transactions: VecDeque::new(),
+            gathering: Default::default(),
             has_transacted: false,
             storing: Default::default(),
             refetches: Default::default(),

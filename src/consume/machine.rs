@@ -96,7 +96,7 @@ impl Machine {
             Event::Command(command) => self.handle_command(command),
             Event::Transaction { id, ack } => {
                 self.receivers.note_use(&self.context);
-                if let Err(stale) = self.context.ledger.handle_transaction(id, &ack) {
+                if let Err(stale) = self.context.ledger.handle_transaction(id, &ack, self.context.now) {
                     self.context.act(Action::RefuseTransaction { id, stale });
                 }
             }

@@ -162,7 +162,7 @@ pub(super) fn spawn_ungrouped(shared: &Shared) -> Result<mpsc::UnboundedSender<C
             }
             for call in arrived.drain(..) {
                 let (id, ack) = calls.submit(call);
-                ledger.handle_transaction(id, &ack).expect("no receipt, so none that is stale");
+                ledger.handle_transaction(id, &ack, origin.elapsed()).expect("no receipt, so none that is stale");
             }
             if let Some(commit) = ledger.poll_commit(origin.elapsed()) {
                 let result = transactor.run(calls.writes(&commit.transactions), None).await;

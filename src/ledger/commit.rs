@@ -173,16 +173,18 @@ impl Ledger {
 
     pub(super) fn commit_due(&self) -> Option<Time> {
         let commits = &self.commits;
-        if commits.in_flight.is_some() || !commits.dirty && self.transactions.is_empty() {
+        if commits.in_flight.is_some() {
             return None;
         }
         let pause = match self.config.commit {
-            _ if commits.urgent || !self.transactions.is_empty() => Duration::ZERO,
+            _ if commits.urgent => Duration::ZERO,
             CommitPolicy::Auto => self.config.commit_interval,
             CommitPolicy::Async => Duration::from_millis((commits.snapshot_bytes / SNAPSHOT_BYTES_PER_MS) as u64),
             CommitPolicy::Sync | CommitPolicy::AtMostOnce => Duration::ZERO,
         };
-        Some(commits.retry_at.max(commits.started_at + pause.min(self.config.commit_interval)))
+        let changes_due = commits.dirty.then(|| commits.started_at + pause.min(self.config.commit_interval));
+        let due = changes_due.into_iter().chain(self.transactions_due()).min()?;
+        Some(due.max(commits.started_at).max(commits.retry_at))
     }
 
     pub fn poll_commit(&mut self, now: Time) -> Option<Commit> {
@@ -266,6 +268,10 @@ impl Ledger {
         }
         if commit.orphaned {
             self.end_committing_redrives(stored);
+        }
+        if stored && !commit.transactions.is_empty() {
+            let took = now.saturating_sub(self.commits.started_at);
+            self.gathering.handle_committed(commit.transactions.len(), self.transactions.len(), took, now);
         }
         self.end_transactions(commit.transactions, outcome);
         if outcome == CommitOutcome::Unknown {

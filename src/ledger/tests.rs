@@ -7,6 +7,7 @@ mod eviction;
 mod failure;
 mod format2;
 mod gateway;
+mod gathering;
 mod histories;
 mod memory;
 mod metadata_limit;

@@ -2,7 +2,7 @@
 
 use super::partition::Phase;
 use super::slot::{SlotId, State};
-use super::{Action, CommitOutcome, Ledger, Receipt, RecordId, Stale, StaleReason};
+use super::{Action, CommitOutcome, Ledger, Receipt, RecordId, Stale, StaleReason, Time};
 
 /// How often a transaction is run against passing failures before its caller hears of them.
 const MAX_RUNS: u32 = 8;
@@ -30,11 +30,12 @@ pub(super) struct Transaction {
     /// It shared a transaction that was refused, and only running alone shows whose fault that was.
     alone: bool,
     runs: u32,
+    came_at: Time,
 }
 
 impl Ledger {
     /// Holds the receipts' records until an `Action::Transacted`. With any stale receipt, nothing changes.
-    pub fn handle_transaction(&mut self, id: TransactionId, receipts: &[Receipt]) -> Result<(), Stale> {
+    pub fn handle_transaction(&mut self, id: TransactionId, receipts: &[Receipt], now: Time) -> Result<(), Stale> {
         let mut slots = Vec::new();
         let mut batches = std::collections::HashSet::new();
         for &receipt in receipts {
@@ -62,7 +63,7 @@ impl Ledger {
         for record in &records {
             self.set_state(record.slot, State::Transacting { committing: false });
         }
-        self.transactions.push_back(Transaction { id, records, alone: false, runs: 0 });
+        self.transactions.push_back(Transaction { id, records, alone: false, runs: 0, came_at: now });
         Ok(())
     }
 
@@ -79,8 +80,18 @@ impl Ledger {
         self.has_transacted = true;
     }
 
+    /// When the calls that are queued want their commit.
+    pub(super) fn transactions_due(&self) -> Option<Time> {
+        let (first, queued) = (self.transactions.front()?, self.transactions.len());
+        let has_room = !first.alone && queued < MAX_SHARING;
+        Some(if has_room && self.draining.is_empty() { self.gathering.due(queued, first.came_at) } else { Time::ZERO })
+    }
+
     /// Takes the calls that go into the next commit, whose checkpoints then count their records as settled.
     pub(super) fn begin_transactions(&mut self) -> Vec<Transaction> {
+        if !self.transactions.is_empty() {
+            self.gathering.handle_begun(self.transactions.len());
+        }
         let mut taken: Vec<Transaction> = Vec::new();
         while taken.len() < MAX_SHARING
             && let Some(next) =

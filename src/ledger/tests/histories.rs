@@ -109,7 +109,11 @@ impl History {
             self.gateway
                 .rig
                 .settle(Settlement { retry: std::mem::take(&mut settlement.retry), ..Settlement::default() });
-            self.gateway.rig.ledger.handle_transaction(TransactionId(0), &settlement.ack).unwrap();
+            self.gateway
+                .rig
+                .ledger
+                .handle_transaction(TransactionId(0), &settlement.ack, self.gateway.rig.now)
+                .unwrap();
             self.gateway.store();
         } else {
             assert_eq!(self.gateway.rig.settle(settlement), []);

@@ -5,7 +5,7 @@ use crate::config::Dedup;
 fn a_lookup_that_raced_a_transaction_is_repeated() {
     let (mut rig, assignment) = Rig::with_keys(GroupConfig::default(), "a");
     let batch = rig.lease(1).unwrap();
-    rig.ledger.handle_transaction(TransactionId(1), &[batch.receipt]).unwrap();
+    rig.ledger.handle_transaction(TransactionId(1), &[batch.receipt], rig.now).unwrap();
     rig.ledger.poll_commit(rig.now).unwrap();
     rig.ledger.handle_reload(assignment, rig.now);
     let Some(Action::Load { assignment: early, .. }) = rig.actions().pop() else { panic!("no lookup") };
@@ -51,7 +51,7 @@ fn a_drain_ends_when_the_transaction_that_it_waits_for_is_dropped() {
     let lost = rig.own(1, &0.into());
     rig.ledger.handle_fetched(lost, 0, payload(None, 1), rig.now);
     let batch = rig.lease(2).unwrap();
-    rig.ledger.handle_transaction(TransactionId(1), &[batch.receipt]).unwrap();
+    rig.ledger.handle_transaction(TransactionId(1), &[batch.receipt], rig.now).unwrap();
     rig.ledger.handle_revoked(draining, rig.now, rig.now);
     rig.ledger.handle_lost(lost, rig.now);
     rig.pass(Duration::ZERO);

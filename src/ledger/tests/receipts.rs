@@ -48,7 +48,7 @@ fn a_receipt_that_was_never_issued_is_stale_and_settles_nothing() {
             extend: vec![Extend { receipt, lease: None }],
         };
         assert_eq!(rig.settle(settlement).len(), 5, "{receipt:?}");
-        assert!(rig.ledger.handle_transaction(TransactionId(1), &[receipt]).is_err(), "{receipt:?}");
+        assert!(rig.ledger.handle_transaction(TransactionId(1), &[receipt], rig.now).is_err(), "{receipt:?}");
     }
     assert_eq!(rig.ledger.poll_tally(), Tally { delivered: 4, ..Tally::default() });
 }

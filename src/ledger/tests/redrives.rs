@@ -99,7 +99,7 @@ fn a_seek_keeps_the_letters_but_for_one_that_a_transaction_settles_meanwhile() {
         let (mut rig, assignment) = Rig::redriving();
         rig.read_letters();
         let batch = rig.lease(1).unwrap();
-        rig.ledger.handle_transaction(TransactionId(1), &[batch.receipt]).unwrap();
+        rig.ledger.handle_transaction(TransactionId(1), &[batch.receipt], rig.now).unwrap();
         rig.ledger.poll_commit(rig.now).unwrap();
         rig.ledger.handle_seek(assignment, 200, rig.now);
         rig.ledger.handle_commit(outcome, rig.now);

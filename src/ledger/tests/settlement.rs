@@ -109,7 +109,7 @@ fn a_transaction_with_a_settled_receipt_holds_nothing() {
     let (mut rig, batch) = leased("ab");
     let receipts = [batch.records[0].receipt, batch.records[1].receipt];
     rig.ack(receipts[1]);
-    assert_eq!(rig.ledger.handle_transaction(TransactionId(1), &receipts).unwrap_err().receipt, receipts[1]);
+    assert_eq!(rig.ledger.handle_transaction(TransactionId(1), &receipts, rig.now).unwrap_err().receipt, receipts[1]);
     assert_eq!(rig.ack(receipts[0]), []);
 }
 
@@ -117,7 +117,7 @@ fn a_transaction_with_a_settled_receipt_holds_nothing() {
 fn an_aborted_transaction_cannot_be_repeated_ahead_of_a_record_that_was_given_back() {
     let (mut rig, batch) = leased("aaa");
     for index in [2, 1] {
-        rig.ledger.handle_transaction(TransactionId(index as u64), &[batch.records[index].receipt]).unwrap();
+        rig.ledger.handle_transaction(TransactionId(index as u64), &[batch.records[index].receipt], rig.now).unwrap();
     }
     rig.retry(batch.records[0].receipt);
     while rig.ledger.poll_commit(rig.now).is_some() {
