@@ -8,8 +8,8 @@ use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::{
-    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest, ProducerId,
-    TransactionalId, TxnOffsetCommitRequest,
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, DescribeTransactionsRequest, EndTxnRequest,
+    InitProducerIdRequest, ProducerId, TransactionalId, TxnOffsetCommitRequest,
 };
 
 use super::batch::Producer;
@@ -69,6 +69,18 @@ impl TransactionCoordinator {
         let response = self.ask(&self.own, SUBJECT, &request, version).await?;
         self.classify(&self.own, SUBJECT, Fault::check(response.error_code))?;
         Ok((producer(response.producer_id, response.producer_epoch, SUBJECT)?, kip_890))
+    }
+
+    /// `Busy` while the markers of a commit are being written. The right to write under an id includes this.
+    pub async fn check_markers(&self) -> Attempt<()> {
+        const SUBJECT: &str = "asking whether the last transaction has ended";
+        let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![self.id.clone()]);
+        let response = self.ask(&self.own, SUBJECT, &request, Versions::newest::<DescribeTransactionsRequest>).await?;
+        let codes = response.transaction_states.iter().map(|it| match it.transaction_state.as_str() {
+            "PrepareCommit" => Code::ConcurrentTransactions.code(),
+            _ => it.error_code,
+        });
+        self.classify(&self.own, SUBJECT, check_all(codes, 1))
     }
 
     /// `partitions` are sorted.

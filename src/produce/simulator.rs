@@ -65,6 +65,7 @@ fn transactions_are_whole_and_their_outcomes_true() {
         "unknown and committed",
         "unknown and aborted",
         "commit repeated",
+        "markers awaited",
         "late request refused",
         "transaction timed out",
         "epochs exhausted",

@@ -14,6 +14,9 @@ use crate::kafka::{Backoff, TransactionFault};
 const BUSY: Backoff = Backoff { first: Duration::from_millis(1), longest: Duration::from_millis(100) };
 const UNAVAILABLE: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_millis(500) };
 
+/// This long after a commit, its markers are taken as written, since asking costs a round trip.
+const MARKERS_WRITTEN_AFTER: Duration = Duration::from_millis(100);
+
 #[derive(Clone, Debug)]
 pub enum TransactionError {
     /// Certainly not committed.
@@ -27,12 +30,22 @@ pub struct Epoch {
     pub producer: Producer,
     /// Writes and offsets join the transaction by themselves, and each transaction has an epoch of its own.
     pub kip_890: bool,
+    /// When the commit that gave it was answered, if one did.
+    committed_at: Option<Instant>,
+}
+
+impl Epoch {
+    pub fn new(producer: Producer, kip_890: bool) -> Self {
+        Self { producer, kip_890, committed_at: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Its success gives an epoch.
     Initialise,
+    /// It is `Busy` while the last transaction's markers are being written, and changes nothing.
+    AwaitMarkers,
     AddPartitions(Epoch),
     AddOffsets(Epoch),
     CommitOffsets(Epoch),
@@ -83,14 +96,19 @@ impl Transaction {
             deadline: now + timeout,
         };
         if let Some(epoch) = epoch {
-            transaction.begin(epoch);
+            transaction.begin(epoch, now);
         }
         transaction
     }
 
-    fn begin(&mut self, epoch: Epoch) {
+    fn begin(&mut self, epoch: Epoch, now: Instant) {
+        // Under KIP-890, a leader holds a write that meets the last transaction's markers for 20 ms, by default, before
+        // it tries again. Any other first step is told at once.
+        let writes_first = epoch.kip_890 && self.has_records && !self.has_offsets;
+        let follows_closely = epoch.committed_at.is_some_and(|at| now < at + MARKERS_WRITTEN_AFTER);
         // The offsets go first: a rebalance refuses them, and then no record was written in vain.
         let steps = [
+            (Step::AwaitMarkers, writes_first && follows_closely),
             (Step::AddOffsets(epoch), self.has_offsets && !epoch.kip_890),
             (Step::CommitOffsets(epoch), self.has_offsets),
             (Step::AddPartitions(epoch), self.has_records && !epoch.kip_890),
@@ -111,16 +129,24 @@ impl Transaction {
         let Some(step) = self.steps.pop_front() else { return };
         match outcome {
             Ok(epoch) => self.advance(step, epoch, now),
+            // It only saves time, so a coordinator that will not say holds up nothing.
+            Err(fault)
+                if step == Step::AwaitMarkers && !matches!(fault, TransactionFault::Busy(_)) && now < self.deadline =>
+            {
+                self.advance(step, None, now);
+            }
             Err(fault) => self.retry(step, fault, now),
         }
     }
 
     fn advance(&mut self, done: Step, epoch: Option<Epoch>, now: Instant) {
+        let committed_at = matches!(done, Step::Commit(_)).then_some(now);
+        let epoch = epoch.map(|epoch| Epoch { committed_at, ..epoch });
         (self.failures, self.retry_at, self.epoch) = (0, now, epoch.or(self.epoch));
         match (done, epoch) {
             (Step::Initialise, Some(epoch)) if self.result.is_none() => {
                 self.deadline = now + self.timeout;
-                self.begin(epoch);
+                self.begin(epoch, now);
             }
             // Before KIP-890 the next transaction has the same epoch, and a stray request would pass for its own.
             (Step::Commit(epoch), _) if self.has_strays && !epoch.kip_890 => self.end(Ok(()), now),

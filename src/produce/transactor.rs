@@ -177,8 +177,9 @@ impl Writer {
             (Step::Initialise, _) => {
                 tracing::debug!(id = self.id, "taking a new producer epoch for transactions");
                 self.initialisations += 1;
-                return coordinator.initialise().await.map(|(producer, kip_890)| Some(Epoch { producer, kip_890 }));
+                return coordinator.initialise().await.map(|(producer, kip_890)| Some(Epoch::new(producer, kip_890)));
             }
+            (Step::AwaitMarkers, _) => coordinator.check_markers().await?,
             (Step::AddPartitions(epoch), _) => {
                 match coordinator.add_partitions(epoch.producer, &partitions(writes)).await {
                     // The coordinator may be the last to hear of a new topic.
@@ -197,7 +198,7 @@ impl Writer {
             (Step::Write(epoch), _) => *written = self.write(epoch, writes).await.map_err(TransactionFault::Refused)?,
             (Step::Commit(epoch), _) => {
                 let producer = coordinator.commit(epoch.producer, epoch.kip_890).await?;
-                return Ok(Some(Epoch { producer, ..epoch }));
+                return Ok(Some(Epoch::new(producer, epoch.kip_890)));
             }
         }
         Ok(None)

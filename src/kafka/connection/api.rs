@@ -34,8 +34,8 @@ macro_rules! apis {
     )+};
 }
 
-// Kafka 2.1 has a version of each, but for `ConsumerGroupDescribe`, `LeaveGroup`, `OffsetForLeaderEpoch` and
-// `TxnOffsetCommit`.
+// Kafka 2.1 has a version of each, but for `ConsumerGroupDescribe`, `DescribeTransactions`, `LeaveGroup`,
+// `OffsetForLeaderEpoch` and `TxnOffsetCommit`.
 apis! {
     ApiVersions: ApiVersionsRequest -> ApiVersionsResponse 0..=3;
     SaslHandshake: SaslHandshakeRequest -> SaslHandshakeResponse 1..=1;
@@ -51,6 +51,7 @@ apis! {
     // Before 3 it has no generation, so a member that was replaced could still commit.
     TxnOffsetCommit: TxnOffsetCommitRequest -> TxnOffsetCommitResponse 3..=5 throttle_time_ms;
     EndTxn: EndTxnRequest -> EndTxnResponse 0..=5 throttle_time_ms;
+    DescribeTransactions: DescribeTransactionsRequest -> DescribeTransactionsResponse 0..=0 throttle_time_ms;
     Fetch: FetchRequest -> FetchResponse 4..=16 throttle_time_ms;
     // Before 2 it has no `read_committed`.
     ListOffsets: ListOffsetsRequest -> ListOffsetsResponse 2..=7 throttle_time_ms;

@@ -21,6 +21,7 @@ pub const DEADLINE: &str = "a caller hears within the delivery timeout";
 pub const PROGRESS: &str = "good records are written once faults end";
 pub const ATOMIC: &str = "a transaction is all or nothing";
 pub const OUTCOME: &str = "a transaction's outcome is true";
+pub const UNHELD: &str = "in a calm, no write meets the last transaction's markers";
 
 /// Deadlines are looked at ten times a second.
 const DEADLINE_SLACK: Duration = Duration::from_millis(101);

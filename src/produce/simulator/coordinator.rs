@@ -60,6 +60,13 @@ impl Coordinator {
         self.state = State::Prepare { commit: false, markers_at: run.after(0..20) };
     }
 
+    pub fn check_markers(&self) -> Result<(), Code> {
+        match self.state {
+            State::Prepare { commit: true, .. } => Err(Code::ConcurrentTransactions),
+            _ => Ok(()),
+        }
+    }
+
     pub fn add(&mut self, producer: Producer, partitions: &[usize], now: Instant) -> Result<(), Code> {
         match self.state {
             State::Prepare { .. } => return Err(Code::ConcurrentTransactions),

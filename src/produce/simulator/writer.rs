@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::checks;
 use super::scenario::{Kafka, Plant};
 use super::sender::{Sender, Surroundings, unavailable};
 use crate::kafka::{Code, TransactionFault};
@@ -109,6 +110,8 @@ impl Writer {
         let (call, round_trip) = (self.calls.len() - 1, around.scenario.round_trip);
         let attempt = self.attempt.insert(Attempt { number: self.attempts, step, ends_at: deadline, outcome: None });
         if let Step::Write(epoch) = step {
+            let is_held = self.calls[call].in_calm && around.cluster.coordinator.check_markers().is_err();
+            run.check(checks::UNHELD, !is_held, format_args!("transaction {call} writes while the last one ends"));
             let sender = self.sender.get_or_insert_with(|| Sender::new(&around.scenario, run.now));
             if sender.accumulator.producer() != Some(epoch.producer) {
                 sender.accumulator.handle_producer(&mut around.book, Ok(epoch.producer), run.now);
@@ -131,7 +134,7 @@ impl Writer {
                 fail(TransactionFault::Unavailable(unavailable()));
                 arrives_at = None;
             }
-            3 if matches!(step, Step::CommitOffsets(_)) => {
+            3 if matches!(step, Step::CommitOffsets(_) | Step::AwaitMarkers) => {
                 fail(TransactionFault::Refused(unavailable()));
                 arrives_at = None;
             }
@@ -181,9 +184,12 @@ impl Writer {
 
     fn arrive(&mut self, run: &mut Run, around: &mut Surroundings, request: &Request) {
         let (call, cluster, now) = (&self.calls[request.call], &mut around.cluster, run.now);
-        let epoch = |producer| Some(Epoch { producer, kip_890: around.scenario.kafka == Kafka::V4_0 });
+        let epoch = |producer| Some(Epoch::new(producer, around.scenario.kafka == Kafka::V4_0));
         let answer = match request.step {
             Step::Initialise => cluster.coordinator.initialise(run).map(epoch),
+            Step::AwaitMarkers => {
+                cluster.coordinator.check_markers().inspect_err(|_| run.reach("markers awaited")).map(|()| None)
+            }
             Step::AddPartitions(Epoch { producer, .. }) => {
                 let partitions: Vec<_> = call.records.iter().map(|&id| around.book.records[id].partition).collect();
                 cluster.coordinator.add(producer, &partitions, now).map(|()| None)

@@ -84,3 +84,45 @@ async fn transactions_follow_kip_890_where_the_broker_has_it() {
         assert_eq!(proxy.requests(api) == 0, has_kip_890, "{api:?}");
     }
 }
+
+#[tokio::test]
+async fn under_kip_890_a_write_waits_for_the_last_commits_markers_unless_the_coordinator_will_not_say() {
+    const DESCRIBE_TRANSACTIONS: ApiKey = ApiKey(65);
+    // Each after its length.
+    const ENDED: &[u8] = b"\x0fCompleteCommit";
+    const ENDING: &[u8] = b"\x0ePrepareCommit";
+    let (proxy, output) = (Proxy::kafka(Kafka::shared().brokers()), Kafka::shared().topic(1).await);
+    let gateway = Gateway::builder().brokers(proxy.address()).start().await;
+    let (rule, requests) = noting(|request| Some(request.api).filter(|&it| it == ApiKey::PRODUCE));
+    proxy.on_request(rule);
+    // The coordinator is made to say three times that it is not done, with the number of writes so far.
+    let (told, has_kip_890) = (Arc::new(Mutex::new(Vec::new())), !older_than("4.0"));
+    let (telling, writes) = (told.clone(), requests.clone());
+    proxy.on_reply(move |reply| {
+        let ended = reply.bytes.windows(ENDED.len()).position(|it| it == ENDED);
+        match ended.filter(|_| reply.api == DESCRIBE_TRANSACTIONS) {
+            None => {}
+            Some(_) if telling.lock().len() == 3 => return Verdict::Cut,
+            Some(at) => {
+                reply.bytes.splice(at..at + ENDED.len(), ENDING.iter().copied());
+                telling.lock().push(writes.lock().len());
+            }
+        }
+        Verdict::Pass
+    });
+    let mut count = 0;
+    eventually("a transaction that closely follows another", async || {
+        for _ in 0..2 {
+            transact(&gateway, &output, count, json!({})).await.ok();
+            count += 1;
+        }
+        !has_kip_890 || !told.lock().is_empty()
+    })
+    .await;
+
+    let told = told.lock().clone();
+    assert_eq!(proxy.requests(DESCRIBE_TRANSACTIONS) > 3, has_kip_890);
+    assert!(told.iter().all(|&writes| writes == told[0]), "it wrote meanwhile: {told:?}");
+    output.read_at_least(count as usize).await;
+    assert_eq!(stored(&output).await, span(0..count));
+}
