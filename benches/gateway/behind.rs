@@ -16,6 +16,7 @@ use crate::wire::Connection;
 
 pub const GROUPS: usize = 100;
 const BACKLOG: usize = 100_000;
+const LONGEST_RUN: Duration = Duration::from_secs(45);
 const BATCH: usize = 1000;
 
 pub async fn measure(bench: &Bench, row: &Row, site: &Site) -> Vec<Line> {
@@ -62,7 +63,8 @@ async fn run(bench: &Bench, row: &Row, site: &Site, topic: &Topic, entrant: Entr
         }
         received
     };
-    let received = join_all(connections.into_iter().enumerate().map(worker)).await;
+    let working = tokio::time::timeout(LONGEST_RUN, join_all(connections.into_iter().enumerate().map(worker)));
+    let received = working.await.unwrap_or_else(|_| panic!("{} groups had a record in {LONGEST_RUN:?}", begun.get()));
     let mut sample = meter.stop(received.iter().sum());
     sample.insert(Measure::FirstRecord, longest_wait.get().as_secs_f64());
 

@@ -13,8 +13,12 @@ use crate::rows::{Row, Work};
 use crate::sample::Sample;
 use crate::site::Site;
 use crate::trial::{Bench, Line, Trial};
-use crate::wire::Request;
+use crate::wire::{Connection, Request};
 use topics::{Topics, Written};
+
+/// A gateway's first keys each fault in a page of its index, which at 1 GiB has 32,768. That is over within seconds of
+/// a start, but would be most of a short run.
+const EARLIER_KEYS: usize = 120_000;
 
 #[derive(Clone, Copy)]
 pub struct Load {
@@ -74,6 +78,8 @@ struct Producing<'a> {
     load: &'a Load,
     entrant: Entrant<'a>,
     server: Server<'a>,
+    /// Strimzi starts a Kafka producer for each connection, which would be much of a short run.
+    kept: Option<Vec<Connection>>,
     requests: Vec<Request>,
     topics: &'a Topics,
     last_run: Written,
@@ -96,16 +102,35 @@ impl<'a> Producing<'a> {
         let requests = requests::all(entrant, &topics.all, &row.shape, load.batch);
         // The first write to a topic may wait for metadata or a producer id, for longer than a short run lasts.
         let first = &requests[..topics.all.len()];
-        let writing = async { (callers::call_each(&server, entrant.api, first).await, first.len() * load.batch) };
-        let ((), last_run) = topics.witness(writing).await;
-        Self { load, entrant, server, requests, topics, last_run }
+        let writing = async {
+            if entrant.who == Who::Strimzi {
+                let kept = callers::used_connections(&server, entrant.api, load, first).await;
+                return (Some(kept), load.callers * first.len() * load.batch);
+            }
+            callers::call_each(&server, entrant.api, first).await;
+            (None, first.len() * load.batch)
+        };
+        let (kept, last_run) = topics.witness(writing).await;
+        if entrant.variant == Variant::Keyed {
+            use_keys(&server, topics, row, bench.options.full_or_quick(EARLIER_KEYS, EARLIER_KEYS / 10)).await;
+        }
+        Self { load, entrant, server, kept, requests, topics, last_run }
+    }
+}
+
+/// Makes at least `count` keyed calls, in the quickest way.
+async fn use_keys(server: &Server<'_>, topics: &Topics, row: &Row, count: usize) {
+    let requests = requests::all(Entrant::own(Who::Postern, Api::Stream), &topics.all, &row.shape, 1);
+    let (load, mut made) = (Load::singles(1), 0);
+    while made < count {
+        made += callers::run(server, Api::Stream, true, None, &requests, &load, Duration::from_millis(200)).await.1;
     }
 }
 
 impl Trial for Producing<'_> {
     async fn run(&mut self, duration: Duration) -> Sample {
         let (api, keyed) = (self.entrant.api, self.entrant.variant == Variant::Keyed);
-        let calling = callers::run(&self.server, api, keyed, &self.requests, self.load, duration);
+        let calling = callers::run(&self.server, api, keyed, self.kept.as_mut(), &self.requests, self.load, duration);
         let (sample, written) = self.topics.witness(calling).await;
         self.last_run = written;
         sample

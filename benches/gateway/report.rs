@@ -12,6 +12,11 @@ use crate::support::{Usage, postern};
 use crate::target::Verdict;
 use crate::trial::Line;
 
+/// Debug assertions do not tell, since `scripts/bench` may optimise this crate alone, which turns them off.
+pub fn is_release_build() -> bool {
+    !env!("CARGO_BIN_EXE_postern").ends_with("/debug/postern")
+}
+
 pub fn print_heading(options: &Options) {
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap();
     let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
@@ -27,7 +32,7 @@ pub fn print_heading(options: &Options) {
         "Medians of {runs} × {duration:?}, ± half the range, with up to {extra} more runs where a target is close."
     );
     println!("Postern is {}.", postern().get_program().display());
-    if cfg!(debug_assertions) {
+    if !is_release_build() {
         println!("The benchmark is not a release build, so the load and the floor cost more than usual.");
     }
     for setting in &options.settings {

@@ -1,7 +1,7 @@
 //! A target, and whether a row's results meet it.
 
 use crate::contender::{Api, Variant, Who};
-use crate::report::figure;
+use crate::report::{figure, is_release_build};
 use crate::sample::Measure;
 use crate::trial::Line;
 
@@ -71,7 +71,7 @@ impl Target {
         if let Some(line) = lines.iter().find(|line| met && self.is_rival(line) && line.failure.is_some()) {
             return verdict(format!("{measured}, but {} failed", line.name()), None, Vec::new());
         }
-        if met && matches!(self.base, Base::Floor) && cfg!(debug_assertions) {
+        if met && matches!(self.base, Base::Floor) && !is_release_build() {
             return verdict(format!("{measured}, which is not a release build"), None, Vec::new());
         }
         let close = (least..=most).contains(&self.bound);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 
@@ -25,20 +26,37 @@ pub async fn call_each(server: &Server<'_>, api: Api, requests: &[Request]) {
         Api::Stream => connection.stream(request).await.next().await,
         _ => connection.call(request).await,
     };
-    futures_util::future::join_all(connections.into_iter().zip(requests).map(call)).await;
+    join_all(connections.into_iter().zip(requests).map(call)).await;
+}
+
+/// A connection for each caller, which has made all these requests.
+pub async fn used_connections(server: &Server<'_>, api: Api, load: &Load, requests: &[Request]) -> Vec<Connection> {
+    let mut connections = Connection::open_many(&server.endpoint(api), api, load.callers).await;
+    let call_all = async |connection: &mut Connection| {
+        for request in requests {
+            connection.call(request).await;
+        }
+    };
+    join_all(connections.iter_mut().map(call_all)).await;
+    connections
 }
 
 /// The figures, and how many records were confirmed, those before and after the measured time included.
+/// Without `kept` connections, the run opens its own.
 pub async fn run(
     server: &Server<'_>,
     api: Api,
     keyed: bool,
+    kept: Option<&mut Vec<Connection>>,
     requests: &[Request],
     load: &Load,
     duration: Duration,
 ) -> (Sample, usize) {
     let (endpoint, lead_in) = (server.endpoint(api), duration / 10);
-    let connections = Connection::open_many(&endpoint, api, if api == Api::Stream { 1 } else { load.callers }).await;
+    let connections = match kept {
+        Some(connections) => connections,
+        None => &mut Connection::open_many(&endpoint, api, if api == Api::Stream { 1 } else { load.callers }).await,
+    };
     let run = Run {
         endpoint,
         api,
@@ -51,7 +69,7 @@ pub async fn run(
         latencies: RefCell::default(),
         ends: Instant::now() + lead_in + duration,
     };
-    let callers: FuturesUnordered<_> = connections.into_iter().map(|connection| run.caller(connection)).collect();
+    let callers: FuturesUnordered<_> = connections.iter_mut().map(|connection| run.caller(connection)).collect();
     let measuring = async {
         tokio::time::sleep(lead_in).await;
         run.latencies.take();
@@ -82,7 +100,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    async fn caller(&self, mut connection: Connection) {
+    async fn caller(&self, connection: &mut Connection) {
         if self.api == Api::Stream {
             return self.pipeline(connection).await;
         }
@@ -98,7 +116,7 @@ impl Run<'_> {
                 return;
             }
             if self.load.reconnect {
-                connection = Connection::open(&self.endpoint, self.api).await;
+                *connection = Connection::open(&self.endpoint, self.api).await;
             }
             connection.call(&self.next_request()).await;
             self.count_answer(due.elapsed());
@@ -106,7 +124,7 @@ impl Run<'_> {
     }
 
     /// Answers come in order, and each makes room for another message.
-    async fn pipeline(&self, mut connection: Connection) {
+    async fn pipeline(&self, connection: &mut Connection) {
         let mut unanswered = VecDeque::from([Instant::now()]);
         let mut stream = connection.stream(&self.next_request()).await;
         let Request::Grpc(typical) = &self.requests[0] else { unreachable!() };
