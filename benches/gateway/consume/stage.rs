@@ -48,12 +48,13 @@ impl Stage {
 
     /// Waits until Kafka has every group's commit of all its work.
     pub async fn committed(&self) {
-        for group in &self.groups {
+        let committed = async |group: &String| {
             self.topic.fully_committed(group).await;
             if let Some(letters) = &self.dead_letters {
                 letters.fully_committed(&format!("{group}.redrive")).await;
             }
-        }
+        };
+        join_all(self.groups.iter().map(committed)).await;
     }
 }
 
