@@ -2,6 +2,8 @@
 //!
 //! Records do not share a chunk, since one stuck record would then pin memory that no share accounts for.
 
+use std::sync::Arc;
+
 use bytes::{BufMut, Bytes};
 
 use super::{Header, Record};
@@ -12,7 +14,7 @@ const NULL: u32 = u32::MAX;
 /// The key, then the value, then each header's key and value behind their lengths. Cloning copies no bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Payload {
-    bytes: Bytes,
+    bytes: Arc<[u8]>,
     key_length: u32,
     value_length: u32,
     timestamp_ms: i64,
@@ -29,15 +31,16 @@ impl Payload {
         // Kafka's lengths are 32-bit, so the cast loses nothing.
         let length = |part: Option<&[u8]>| part.map_or(NULL, |part| part.len() as u32);
         let header_bytes: usize = headers.iter().map(|(key, value)| 8 + key.len() + size(*value)).sum();
-        let mut bytes = Vec::with_capacity(size(key) + size(value) + header_bytes);
-        bytes.put_slice(key.unwrap_or_default());
-        bytes.put_slice(value.unwrap_or_default());
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, size(key) + size(value) + header_bytes).collect();
+        let mut rest = Arc::get_mut(&mut bytes).expect("it has no clone yet");
+        rest.put_slice(key.unwrap_or_default());
+        rest.put_slice(value.unwrap_or_default());
         for part in headers.iter().flat_map(|&(key, value)| [Some(key), value]) {
-            bytes.put_u32_le(length(part));
-            bytes.put_slice(part.unwrap_or_default());
+            rest.put_u32_le(length(part));
+            rest.put_slice(part.unwrap_or_default());
         }
         let timestamp_ms = timestamp_ms.unwrap_or(-1);
-        Self { bytes: bytes.into(), key_length: length(key), value_length: length(value), timestamp_ms }
+        Self { bytes, key_length: length(key), value_length: length(value), timestamp_ms }
     }
 
     pub fn key(&self) -> Option<&[u8]> {
@@ -80,13 +83,20 @@ impl Payload {
 
     /// Turns a slice that this payload lent into one that outlives it, without a copy.
     pub fn share(&self, part: &[u8]) -> Bytes {
-        self.bytes.slice_ref(part)
+        Bytes::from_owner(self.bytes.clone()).slice_ref(part)
+    }
+
+    /// Whether a clone or a slice keeps its bytes too.
+    #[cfg(test)]
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.bytes) > 1
     }
 
     /// The same key, value and headers, to be written again.
     pub fn to_record(&self) -> Record {
-        let share = |part: Option<&[u8]>| part.map(|part| self.share(part));
-        let headers = self.headers().map(|(key, value)| Header { key: self.share(key), value: share(value) });
+        let whole = self.share(&self.bytes);
+        let share = |part: Option<&[u8]>| part.map(|part| whole.slice_ref(part));
+        let headers = self.headers().map(|(key, value)| Header { key: whole.slice_ref(key), value: share(value) });
         Record { key: share(self.key()), value: share(self.value()), headers: headers.collect(), ..Record::default() }
     }
 }

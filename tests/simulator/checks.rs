@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::history::{Claim, State};
 use super::scenario::Scenario;
 use super::world::World;
@@ -178,8 +176,8 @@ impl World<'_> {
 
 /// Counts the payloads that are really kept alive, and does not trust the ledger's own figure.
 pub struct Pinned {
-    /// A second reference to each value handed over, which is the only one once the gateway lets go.
-    values: Vec<Bytes>,
+    /// A second reference to each payload handed over, which is the only one once the gateway lets go.
+    payloads: Vec<Payload>,
     bytes: usize,
     largest_bytes: usize,
     /// The most that the ledger has been allowed: a smaller share cannot take back what receivers have seen.
@@ -192,17 +190,17 @@ impl Pinned {
     pub fn new(scenario: &Scenario) -> Self {
         let withheld = if scenario.config.commit == CommitPolicy::AtMostOnce { 6 * scenario.max_batch } else { 0 };
         let (capacity_bytes, spare_records) = (scenario.capacity_bytes, 2 + scenario.unpacked_at_once + withheld);
-        Self { values: Vec::new(), bytes: 0, largest_bytes: 0, capacity_bytes, spare_records }
+        Self { payloads: Vec::new(), bytes: 0, largest_bytes: 0, capacity_bytes, spare_records }
     }
 
     pub fn watch(&mut self, payload: &Payload) {
-        let value = payload.share(payload.value().unwrap());
+        let value = payload.value().unwrap();
         (self.bytes, self.largest_bytes) = (self.bytes + value.len(), self.largest_bytes.max(value.len()));
-        self.values.push(value);
+        self.payloads.push(payload.clone());
     }
 
     pub fn forget_if(&mut self, excused: bool) {
-        self.values.retain(|_| !excused);
+        self.payloads.retain(|_| !excused);
     }
 
     pub fn check(&mut self) {
@@ -215,8 +213,8 @@ impl Pinned {
     }
 
     pub fn recount(&mut self) -> usize {
-        self.values.retain(|value| !value.is_unique());
-        self.bytes = self.values.iter().map(Bytes::len).sum();
+        self.payloads.retain(Payload::is_shared);
+        self.bytes = self.payloads.iter().map(|payload| payload.value().unwrap().len()).sum();
         self.bytes
     }
 }
