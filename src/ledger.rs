@@ -16,11 +16,13 @@ mod gathering;
 mod intake;
 mod key_queues;
 mod leases;
+mod lowest_first;
 mod memory;
 mod metadata_limit;
 mod outage;
 mod ownership;
 mod partition;
+mod partitions;
 mod progress;
 mod rate_limit;
 mod receipt;
@@ -39,8 +41,7 @@ mod tests;
 mod transactions;
 mod truncation;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use slab::Slab;
@@ -67,7 +68,8 @@ pub use transactions::{Transacted, TransactionId};
 
 use crate::config::GroupConfig;
 use crate::record::{GroupName, TopicPartition};
-use partition::Partition;
+use lowest_first::LowestFirst;
+use partitions::Partitions;
 use receipt::LeaseId;
 use slot::{Slot, SlotId};
 
@@ -169,13 +171,13 @@ pub struct Ledger {
     config: GroupConfig,
     /// Random for each ledger, so that an earlier process's receipts match nothing.
     session: u64,
-    partitions: Map<Assignment, Partition>,
+    partitions: Partitions,
     assignments: u32,
     draining: Vec<Assignment>,
     truncations: Vec<Assignment>,
     slots: Slab<Slot>,
     /// Records at the head of a free key queue, oldest first. Entries are checked when taken, not when they go stale.
-    ready: BinaryHeap<Reverse<RecordId>>,
+    ready: LowestFirst<RecordId>,
     timers: BTreeSet<(Time, Timer)>,
     actions: VecDeque<Action>,
     memory: memory::Memory,
@@ -205,12 +207,12 @@ impl Ledger {
             metadata_limit: metadata_limit::MetadataLimit::new(config.offsets),
             config,
             session,
-            partitions: Map::default(),
+            partitions: Partitions::default(),
             assignments: 0,
             draining: Vec::new(),
             truncations: Vec::new(),
             slots: Slab::new(),
-            ready: BinaryHeap::new(),
+            ready: LowestFirst::new(),
             timers: BTreeSet::new(),
             actions: VecDeque::new(),
             memory: memory::Memory::new(capacity_bytes),

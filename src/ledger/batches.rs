@@ -1,11 +1,11 @@
 //! Choosing the records of a batch, and handing them out under a lease.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::iter::successors;
 use std::time::Duration;
 
+use super::lowest_first::LowestFirst;
 use super::receipt::LeaseId;
-use super::slot::{SlotId, State};
+use super::slot::SlotId;
 use super::{Ledger, Receipt, StaleReason, StreamId, Time};
 use crate::config::{CommitPolicy, Ordering};
 use crate::record::Fetched;
@@ -62,6 +62,17 @@ impl Ledger {
         }
     }
 
+    /// Whether the records that seem deliverable are as many as the request could take. Counting those behind the
+    /// heads of key queues keeps a partition with few keys from being read far ahead, and out of the CPU's caches.
+    pub fn can_fill(&self, request: &LeaseRequest) -> bool {
+        let demand = self.demand(request);
+        // A batch that is ordered by partition has only one of the queues.
+        let per_key = if self.config.ordering() == Ordering::Key { request.max_per_key } else { 1 };
+        let heads = self.ready.iter().filter_map(|record| self.find(record));
+        let queue = |head| successors(Some(head), |&id| self.deliverable_follower(id)).take(per_key);
+        self.ready.len() >= demand || heads.flat_map(queue).take(demand).count() == demand
+    }
+
     /// The oldest deliverable records. Under `at_most_once` they are settled already: hold them back until the
     /// `ticket` taken after this call is confirmed.
     pub fn lease(&mut self, request: &LeaseRequest, now: Time) -> Option<Batch> {
@@ -75,6 +86,7 @@ impl Ledger {
         let stream_id = request.window.map(|window| window.stream_id);
         let records = slots.iter().map(|&id| self.deliver(id, lease, stream_id, now)).collect();
         self.tally.delivered += slots.len() as u64;
+        self.intake.replaced_at = self.intake.sequence + slots.len() as u64;
         self.use_allowance(slots.len(), now);
         if self.config.commit == CommitPolicy::AtMostOnce {
             self.tally.acked += slots.len() as u64;
@@ -97,12 +109,18 @@ impl Ledger {
         let ordering = self.config.ordering();
         let max_per_key = if ordering == Ordering::Key { request.max_per_key } else { usize::MAX };
         let (mut max_records, mut bytes) = (self.demand(request), 0);
-        let mut chosen = Vec::with_capacity(max_records.min(self.ready.len()));
-        let mut followers: BinaryHeap<_> = self.next_after(held).map(|id| Reverse((self.record_id(id), 2))).collect();
+        let mut chosen = Vec::with_capacity(max_records.min(self.slots.len()));
+        let mut followers = LowestFirst::new();
+        for id in self.next_after(held) {
+            followers.push((self.record_id(id), 2));
+        }
         while chosen.len() < max_records {
             let head = if ordering == Ordering::Partition && !chosen.is_empty() { None } else { self.peek_ready() };
-            let head = head.map(|id| Reverse((self.record_id(id), 1)));
-            let Some(Reverse((record, depth))) = head.max(followers.peek().copied()) else { break };
+            let (record, depth) = match (head.map(|id| (self.record_id(id), 1)), followers.peek()) {
+                (Some(head), Some(follower)) => head.min(follower),
+                (Some(only), None) | (None, Some(only)) => only,
+                (None, None) => break,
+            };
             let slot = &self.slots[record.slot];
             if let Some(batch_cap) = slot.batch_cap {
                 let already_held = if batch_cap.whole_stream { held_records } else { 0 };
@@ -118,8 +136,11 @@ impl Ledger {
                 followers.pop();
             }
             chosen.push(record.slot);
-            let next = self.deliverable_follower(record.slot);
-            followers.extend(next.filter(|_| depth < max_per_key).map(|id| Reverse((self.record_id(id), depth + 1))));
+            if depth < max_per_key
+                && let Some(next) = self.deliverable_follower(record.slot)
+            {
+                followers.push((self.record_id(next), depth + 1));
+            }
         }
         chosen
     }
@@ -130,7 +151,7 @@ impl Ledger {
             // Another lease has the key queue now, so a late ack of what follows would finish it ahead of this record.
             self.release_followers(id, self.slots[id].lease);
         }
-        self.set_state(id, State::Leased);
+        self.mark_leased(id);
         let slot = &mut self.slots[id];
         (slot.lease, slot.claimed, slot.has_failed) = (lease, true, false);
         if slot.first_lease == 0 {

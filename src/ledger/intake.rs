@@ -30,6 +30,8 @@ pub(super) struct Intake {
     last_served: Option<Assignment>,
     clogged_since: Option<Time>,
     pub sequence: u64,
+    /// The sequence at which as many records will have been admitted since the last batch as it had.
+    pub replaced_at: u64,
 }
 
 /// Whether to fetch anew rather than read through `gap` offsets, where records cost about this much. A new fetch throws
@@ -44,6 +46,11 @@ impl Ledger {
         // Records that were fetched again must not keep fresh ones from their turn.
         let is_short = self.ready.len() < demand || self.memory.refetched_bytes > 0;
         !self.memory.is_clogged() && (is_short || self.used_bytes() < READ_AHEAD_BYTES)
+    }
+
+    /// How many more records would make up for the last batch.
+    pub fn unreplaced(&self) -> usize {
+        self.intake.replaced_at.saturating_sub(self.intake.sequence) as usize
     }
 
     /// An offset that has been seen before is ignored.

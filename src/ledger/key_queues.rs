@@ -2,11 +2,10 @@
 //!
 //! Every change of a record's state passes through here, so that the counts and the ready queue follow it.
 
-use std::cmp::Reverse;
-
 use slab::Slab;
 
 use super::evicted::NO_KEY;
+use super::lowest_first::LowestFirst;
 use super::partition::Phase;
 use super::slot::{self, IN_KEY_QUEUE, List, Slot, SlotId, State};
 use super::{Ledger, Timer};
@@ -57,6 +56,11 @@ impl Ledger {
         self.recount(id, Some(self.slots[id].state), Some(state));
     }
 
+    /// A copy of `set_state` that is compiled for the change which every record makes.
+    pub(super) fn mark_leased(&mut self, id: SlotId) {
+        self.recount(id, Some(self.slots[id].state), Some(State::Leased));
+    }
+
     /// The record is done with, and the next commit will say so.
     pub(super) fn mark_settled(&mut self, id: SlotId) {
         self.leases.note_settled(&self.slots[id]);
@@ -79,7 +83,8 @@ impl Ledger {
     }
 
     /// Moves a record between states, where `None` is outside the ledger, and offers whatever that leaves at the head of
-    /// a free key queue.
+    /// a free key queue. Each caller gets a copy, from which most branches fall away.
+    #[inline(always)]
     fn recount(&mut self, id: SlotId, old: Option<State>, new: Option<State>) {
         let slot = &mut self.slots[id];
         let (assignment, offset, order_key) = (slot.assignment, slot.offset, slot.order_key);
@@ -162,7 +167,7 @@ impl Ledger {
             if self.is_held_back(&self.slots[id]) {
                 self.guard.ready.push_back(record);
             } else {
-                self.ready.push(Reverse(record));
+                self.ready.push(record);
             }
         }
     }
@@ -170,7 +175,7 @@ impl Ledger {
     /// The oldest record that heads a free key queue, or else the next that the outage guard holds back.
     /// It stays queued until `take_ready`.
     pub(super) fn peek_ready(&mut self) -> Option<SlotId> {
-        while let Some(&entry) = self.ready.peek().map(|Reverse(entry)| entry).or(self.guard.ready.front()) {
+        while let Some(entry) = self.ready.peek().or(self.guard.ready.front().copied()) {
             if let Some(id) = self.find(entry) {
                 let (slot, partition) = (&self.slots[id], self.partition_of(id));
                 let queue = slot.queue_key().map(|key| &partition.key_queues[&key]);
@@ -185,7 +190,7 @@ impl Ledger {
     }
 
     pub(super) fn take_ready(&mut self) {
-        let entry = self.ready.pop().map(|Reverse(entry)| entry).or_else(|| self.guard.ready.pop_front());
+        let entry = self.ready.pop().or_else(|| self.guard.ready.pop_front());
         if let Some(id) = entry.and_then(|entry| self.find(entry)) {
             self.slots[id].queued = false;
         }
@@ -194,8 +199,8 @@ impl Ledger {
     /// After records have left in bulk, since their entries would be counted as deliverable.
     pub(super) fn prune_ready(&mut self) {
         if self.ready.len() > 2 * self.slots.len() {
-            let mut ready = std::mem::take(&mut self.ready);
-            ready.retain(|entry| self.find(entry.0).is_some());
+            let mut ready = std::mem::replace(&mut self.ready, LowestFirst::new());
+            ready.retain(|entry| self.find(entry).is_some());
             self.ready = ready;
         }
     }

@@ -25,7 +25,9 @@ impl Ledger {
     pub(super) fn note_success(&mut self) {
         let guard = &mut self.guard;
         (guard.acks, guard.burst, guard.holding) = (guard.acks + 1, 0, false);
-        self.ready.extend(guard.ready.drain(..).map(std::cmp::Reverse));
+        while let Some(record) = guard.ready.pop_front() {
+            self.ready.push(record);
+        }
     }
 
     pub(super) fn has_used_attempts(&self, slot: &Slot) -> bool {

@@ -151,7 +151,7 @@ impl Ledger {
 
     /// After a transaction with an unknown outcome, only the store knows what is settled.
     pub(super) fn reload_all(&mut self, now: Time) {
-        let held: Vec<Assignment> = self.partitions.keys().copied().collect();
+        let held: Vec<Assignment> = self.partitions.iter().map(|(&assignment, _)| assignment).collect();
         for assignment in held {
             self.reload(assignment, now);
         }

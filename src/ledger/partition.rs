@@ -1,7 +1,6 @@
 //! One partition's window of unsettled records, and the progress that it amounts to.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::{Index, IndexMut};
 
 use slab::Slab;
 
@@ -15,7 +14,7 @@ use super::redrives::Redrives;
 use super::refetch::Sweep;
 use super::review::Review;
 use super::slot::{self, IN_PARTITION, List, Slot, SlotId};
-use super::{Assignment, Map, Storage, Time};
+use super::{Map, Storage, Time};
 use crate::record::{Payload, TopicPartition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -269,21 +268,6 @@ impl Partition {
 
 fn entry_bytes(slots: &Slab<Slot>, previous: Option<SlotId>, id: SlotId) -> usize {
     previous.map_or(1, |previous| list_entry_bytes(slots[previous].offset, slots[id].offset))
-}
-
-/// For an assignment that must be held, such as a slot's. Use `get` for one that the ledger's caller names.
-impl Index<Assignment> for Map<Assignment, Partition> {
-    type Output = Partition;
-
-    fn index(&self, assignment: Assignment) -> &Partition {
-        self.get(&assignment).expect("the partition is held")
-    }
-}
-
-impl IndexMut<Assignment> for Map<Assignment, Partition> {
-    fn index_mut(&mut self, assignment: Assignment) -> &mut Partition {
-        self.get_mut(&assignment).expect("the partition is held")
-    }
 }
 
 impl super::Ledger {

@@ -132,11 +132,24 @@ impl Context {
 
     /// Breaks where the ledger is to get more records before `demand` of them are asked of it.
     pub fn top_up(&mut self, demand: usize) -> ControlFlow<()> {
-        let demand = if self.buffer_expiring { usize::MAX } else { demand };
+        self.unpack(demand, demand)
+    }
+
+    /// As `top_up`, but it only makes up for the last batch. That batch may hold every key of the records that come
+    /// next, and reading on until others turn up would keep its ack waiting.
+    pub fn read_ahead(&mut self, demand: usize) -> ControlFlow<()> {
+        match self.ledger.unreplaced() {
+            0 => self.top_up(0),
+            most => self.unpack(demand, most),
+        }
+    }
+
+    fn unpack(&mut self, demand: usize, most: usize) -> ControlFlow<()> {
+        let (demand, most) = if self.buffer_expiring { (usize::MAX, usize::MAX) } else { (demand, most) };
         if self.buffer_empty || !self.ledger.wants_records(demand) {
             return ControlFlow::Continue(());
         }
-        self.act(Action::Unpack { most: demand.max(LEAST_UNPACKED) });
+        self.act(Action::Unpack { most: most.max(LEAST_UNPACKED) });
         self.is_unpacking = true;
         ControlFlow::Break(())
     }

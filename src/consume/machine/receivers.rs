@@ -112,14 +112,20 @@ impl Receivers {
             while self.serve_waiter(context)? | self.serve_streams(context, &mut starved)? {}
             starved |= !self.waiters.is_empty();
         }
-        context.top_up(self.prefetch_hint)?;
+        if starved {
+            context.top_up(self.prefetch_hint)?
+        } else {
+            context.read_ahead(self.prefetch_hint)?
+        }
         self.starved_due = if starved { context.ledger.handle_starved(context.now) } else { None };
         ControlFlow::Continue(())
     }
 
     fn lease(&mut self, context: &mut Context, request: LeaseRequest) -> ControlFlow<(), Option<Batch>> {
         self.prefetch_hint = request.max_records;
-        context.top_up(context.ledger.demand(&request))?;
+        if !context.ledger.can_fill(&request) {
+            context.top_up(context.ledger.demand(&request))?;
+        }
         ControlFlow::Continue(context.ledger.lease(&request, context.now))
     }
 

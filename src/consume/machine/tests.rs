@@ -2,6 +2,7 @@
 
 mod deltas;
 mod member;
+mod read_ahead;
 mod retrying;
 mod spilling;
 

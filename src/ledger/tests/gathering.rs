@@ -1,5 +1,8 @@
 //! Which calls share a transaction, and how long they wait for it.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use super::*;
 
 const TRANSACTION: Duration = Duration::from_millis(10);
