@@ -148,6 +148,10 @@ impl Writer {
     /// A string where the bytes are UTF-8, and else base64 followed by `otherwise`.
     fn text(&mut self, bytes: Option<&[u8]>, otherwise: &'static str) -> &mut Self {
         let Some(bytes) = bytes else { return self.raw("null") };
+        // Most keys and headers need no escaping, and are too short to be worth two more passes.
+        if bytes.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) {
+            return self.raw("\"").put(bytes).raw("\"");
+        }
         match str::from_utf8(bytes) {
             Ok(text) => self.value(text),
             Err(_) => self.base64(bytes).raw(otherwise),

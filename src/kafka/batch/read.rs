@@ -160,10 +160,15 @@ type Headers<'a> = Vec<(&'a [u8], Option<&'a [u8]>)>;
 
 fn read_headers(mut bytes: &[u8]) -> Option<Headers<'_>> {
     let count = varint(&mut bytes).filter(|count| (0..=MOST_HEADERS).contains(count))?;
-    (0..count).map(|_| Some((field(&mut bytes)??, field(&mut bytes)?))).collect()
+    let mut headers = Vec::new();
+    for _ in 0..count {
+        headers.push((field(&mut bytes)??, field(&mut bytes)?));
+    }
+    Some(headers)
 }
 
 /// `Some(None)` is null.
+#[inline]
 fn field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint(bytes)? {
         -1 => Some(None),
@@ -171,6 +176,14 @@ fn field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
+/// Most of a record's numbers have one or two bytes, and prost takes a call for the second.
+#[inline(always)]
 fn varint(bytes: &mut &[u8]) -> Option<i64> {
-    decode_varint(bytes).ok().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    let zigzag;
+    (zigzag, *bytes) = match **bytes {
+        [only @ ..0x80, ref rest @ ..] => (u64::from(only), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+        _ => (decode_varint(bytes).ok()?, *bytes),
+    };
+    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }

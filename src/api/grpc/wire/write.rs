@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
+use prost::encoding::{WireType, encoded_len_varint};
 
 use crate::api::grpc::codec::Encoded;
 use crate::api::grpc::proto;
@@ -103,16 +103,31 @@ fn all_but_value(out: &mut Vec<u8>, (record, delivery): Item) {
 #[inline]
 fn integer(out: &mut Vec<u8>, number: u32, value: Option<i64>) {
     if let Some(value) = value {
-        encode_key(number, WireType::Varint, out);
-        encode_varint(value.cast_unsigned(), out);
+        key(out, number, WireType::Varint);
+        varint(out, value.cast_unsigned());
     }
 }
 
 /// Begins a field whose `length` bytes follow.
 #[inline]
 fn open(out: &mut Vec<u8>, number: u32, length: usize) {
-    encode_key(number, WireType::LengthDelimited, out);
-    encode_varint(length as u64, out);
+    key(out, number, WireType::LengthDelimited);
+    varint(out, length as u64);
+}
+
+#[inline]
+fn key(out: &mut Vec<u8>, number: u32, kind: WireType) {
+    varint(out, u64::from(number) << 3 | kind as u64);
+}
+
+/// prost's is a call that writes each byte as a slice, and a small record has over a dozen of these.
+#[inline]
+fn varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
 }
 
 #[inline]
