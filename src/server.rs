@@ -91,8 +91,8 @@ impl Server {
             guard: guard.clone(),
             metered: true,
         };
-        data.spawn("http", http, rest::router(apis.clone()));
-        data.spawn("grpc", grpc, grpc::router(&apis, readiness.grpc())?);
+        data.spawn("http", http, rest::router(apis.clone()), Some(rest::Shortcut(apis.clone())));
+        data.spawn("grpc", grpc, grpc::router(&apis, readiness.grpc())?, None);
         let operators = Acceptor {
             closing: probes.0.clone(),
             tasks: probes.1.clone(),
@@ -101,7 +101,7 @@ impl Server {
             guard: Arc::default(),
             metered: false,
         };
-        operators.spawn("ops", ops, ops::router(readiness.clone()));
+        operators.spawn("ops", ops, ops::router(readiness.clone()), None);
         tokio::spawn(apis.closing.clone().run_until_cancelled_owned(guard.keep_current()));
         gateway.relay_outbox(&addresses.http);
         for pusher in pushers {

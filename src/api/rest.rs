@@ -9,6 +9,7 @@ mod openapi;
 mod page;
 mod problem;
 mod produce;
+mod shortcut;
 mod topics;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ use super::json::Writer;
 use crate::error::{Error, Reason};
 pub(super) use call::Call;
 pub use problem::refuse;
+pub use shortcut::Shortcut;
 
 pub(super) const JSON: &str = "application/json";
 

@@ -14,6 +14,7 @@ use super::listener::Listener;
 use super::metrics::Connections;
 use super::middleware::Middleware;
 use super::protocols::Buffers;
+use crate::api::rest::Shortcut;
 use crate::gateway::admission::Callers;
 
 /// How many of a listener's connections have large buffers.
@@ -35,8 +36,8 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn spawn(&self, name: &str, listener: Listener, router: Router) {
-        let middleware = Middleware { router, loopback: listener.is_loopback(), acceptor: self.clone() };
+    pub fn spawn(&self, name: &str, listener: Listener, router: Router, shortcut: Option<Shortcut>) {
+        let middleware = Middleware { router, shortcut, loopback: listener.is_loopback(), acceptor: self.clone() };
         let accepting = self.clone().accept(listener, Arc::new(middleware), Connections::new(name));
         self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(accepting));
     }

@@ -16,6 +16,7 @@ use tower::Service;
 
 use super::accept::Acceptor;
 use super::guard::Peer;
+use crate::api::rest::Shortcut;
 use crate::api::{Admitted, Meter, grpc, may_ack, rest, rest_proxy};
 use crate::error::{Error, Reason, Result};
 use crate::gateway::admission::{CallMemory, ConnectionMemory, ResponseBody};
@@ -23,6 +24,7 @@ use crate::telemetry::trace::TraceContext;
 
 pub struct Middleware {
     pub router: Router,
+    pub shortcut: Option<Shortcut>,
     pub loopback: bool,
     pub acceptor: Acceptor,
 }
@@ -48,7 +50,7 @@ impl Middleware {
         &self,
         peer: Option<Arc<Peer>>,
         memory: Arc<CallMemory>,
-        mut request: Request<Incoming>,
+        request: Request<Incoming>,
     ) -> Result<Response, Infallible> {
         let refuse = match request.uri().path() {
             _ if grpc::is_grpc(request.headers()) => grpc::refuse,
@@ -63,17 +65,28 @@ impl Middleware {
         if let Err(error) = check_site(&request, self.loopback) {
             return Ok(refuse(error));
         }
-        match self.acceptor.guard.identify(&peer, &request) {
-            Ok(caller) => {
-                let caller = caller.in_trace(TraceContext::of_call(request.headers())).with_acks_only(acks_only);
-                request.extensions_mut().insert(Admitted { caller, memory })
-            }
+        let caller = match self.acceptor.guard.identify(&peer, &request) {
+            Ok(caller) => caller.in_trace(TraceContext::of_call(request.headers())).with_acks_only(acks_only),
             Err(error) => return Ok(challenge(refuse(error))),
         };
-        let routed = self.router.clone().call(request);
+        let routed = self.route(Admitted { caller, memory }, request);
         AssertUnwindSafe(routed).catch_unwind().await.unwrap_or_else(|_| {
             Ok(refuse(Error::new(Reason::Internal, "the gateway failed on this call; its log has the cause")))
         })
+    }
+
+    fn route(
+        &self,
+        admitted: Admitted,
+        mut request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
+        if let Some(shortcut) = &self.shortcut
+            && let Some(topic) = Shortcut::topic(&request)
+        {
+            return shortcut.answer(topic, admitted, request).map(Ok).left_future();
+        }
+        request.extensions_mut().insert(admitted);
+        self.router.clone().call(request).right_future()
     }
 
     fn turn_away(&self, refuse: fn(Error) -> Response, version: Version) -> Response {
@@ -117,6 +130,6 @@ fn check_site<B>(request: &Request<B>, loopback: bool) -> Result<()> {
 
 fn names_loopback(host: &str) -> bool {
     let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
-    let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
-    address.map_or_else(|_| name.eq_ignore_ascii_case("localhost"), |address| address.to_canonical().is_loopback())
+    let address = || name.trim_matches(['[', ']']).parse::<IpAddr>();
+    name.eq_ignore_ascii_case("localhost") || address().is_ok_and(|address| address.to_canonical().is_loopback())
 }

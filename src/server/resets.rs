@@ -1,6 +1,7 @@
 //! Notices that a caller reset its connection. Between two requests, hyper takes that for an orderly close.
+//! It also joins the pieces of a small answer.
 
-use std::io::{ErrorKind, IoSlice, Result};
+use std::io::{ErrorKind, IoSlice, Result, Write};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -8,6 +9,9 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::gateway::admission::ConnectionMemory;
+
+/// A write of up to this size is copied into one piece, since `send` skips the file layer that `writev` passes.
+const JOINED_BYTES: usize = 512;
 
 pub struct Watched<S> {
     pub stream: S,
@@ -30,7 +34,12 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
     }
 
     fn poll_write_vectored(mut self: Pin<&mut Self>, context: &mut Context, slices: &[IoSlice]) -> Poll<Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() > JOINED_BYTES {
+            return Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        }
+        let mut joined = [0; JOINED_BYTES];
+        let length = (&mut joined[..]).write_vectored(slices)?;
+        Pin::new(&mut self.stream).poll_write(context, &joined[..length])
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 use http::request::Parts;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,21 +20,23 @@ use crate::gateway::{Caller, Gateway};
 use crate::produce::Verdict;
 use crate::record::{GroupName, TopicName};
 
+static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
 pub struct Call {
     pub apis: Arc<Apis>,
     pub caller: Caller,
     memory: Arc<CallMemory>,
     parts: Parts,
     body: Body,
+    /// The name in its path, where it did not come through the router.
+    topic: Option<TopicName>,
 }
 
 impl FromRequest<Arc<Apis>> for Call {
     type Rejection = Error;
 
-    async fn from_request(request: Request, apis: &Arc<Apis>) -> Result<Self> {
-        let (mut parts, body) = request.into_parts();
-        let Admitted { caller, memory } = crate::api::admitted(&mut parts.extensions)?;
-        Ok(Self { apis: apis.clone(), caller, memory, parts, body })
+    async fn from_request(mut request: Request, apis: &Arc<Apis>) -> Result<Self> {
+        Ok(Self::new(apis, crate::api::admitted(request.extensions_mut())?, request, None))
     }
 }
 
@@ -63,12 +65,20 @@ impl From<PositionField> for String {
 }
 
 impl Call {
+    pub(super) fn new(apis: &Arc<Apis>, admitted: Admitted, request: Request, topic: Option<TopicName>) -> Self {
+        let (Admitted { caller, memory }, (parts, body)) = (admitted, request.into_parts());
+        Self { apis: apis.clone(), caller, memory, parts, body, topic }
+    }
+
     pub fn gateway(&self) -> &Gateway {
         &self.apis.gateway
     }
 
     pub async fn topic(&mut self) -> Result<TopicName> {
-        self.path::<String>(Reason::InvalidTopic).await?.try_into()
+        match &self.topic {
+            Some(topic) => Ok(topic.clone()),
+            None => self.path::<String>(Reason::InvalidTopic).await?.try_into(),
+        }
     }
 
     pub async fn group(&mut self) -> Result<GroupName> {
@@ -113,7 +123,7 @@ impl Call {
 
     pub fn idempotency_key(&self) -> Result<Option<String>> {
         let text = |key: &http::HeaderValue| key.to_str().map(str::to_owned);
-        let key = self.parts.headers.get("idempotency-key").map(text).transpose();
+        let key = self.parts.headers.get(&IDEMPOTENCY_KEY).map(text).transpose();
         key.map_err(|_| Error::invalid("Idempotency-Key must be printable ASCII"))
     }
 
@@ -129,8 +139,9 @@ impl Call {
     }
 
     pub fn is_ndjson(&self) -> bool {
-        let names = ["application/x-ndjson", "application/ndjson", "application/jsonl"];
-        names.iter().any(|name| self.media_type().eq_ignore_ascii_case(name))
+        let (names, media_type) =
+            (["application/x-ndjson", "application/ndjson", "application/jsonl"], self.media_type());
+        names.iter().any(|name| media_type.eq_ignore_ascii_case(name))
     }
 
     /// Read it before anything else is checked: an answer to a caller that is still sending may never be seen.
