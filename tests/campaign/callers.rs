@@ -1,6 +1,8 @@
 //! The applications: on each gateway a writer for every API and a receiver in every group.
 
 mod bank;
+mod bursts;
+pub mod careless;
 mod push;
 mod receivers;
 mod writers;
@@ -9,16 +11,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::task::JoinSet;
 use tonic_types::StatusExt;
 
 pub use bank::SCHEMA;
+pub use bursts::Bursts;
 pub use push::serve_pushes;
-pub use receivers::Held;
+pub use receivers::{Held, work_slowly};
 
 use crate::history::{Api, Caller, Group, History};
 use crate::support::{Client, Response};
-use crate::{outbox, redrives};
+use crate::{events, outbox, redrives};
 
 pub const ORDERS: &str = "orders";
 pub const COPIES: &str = "copies";
@@ -34,11 +38,21 @@ pub struct Seat {
     pub life: Arc<AtomicU32>,
     pub topic: &'static str,
     pub history: Arc<Mutex<History>>,
+    pub events: events::Shared,
+    pub bursts: Bursts,
 }
 
 impl Seat {
-    fn life(&self) -> u32 {
+    pub fn life(&self) -> u32 {
         self.life.load(Ordering::SeqCst)
+    }
+
+    /// Posts to a path under `/v1`, and keeps out of the history. Gives the JSON of a 200, or else what went wrong.
+    pub async fn call(&self, path: &str, body: &Value) -> Result<Value, String> {
+        match self.client.try_post(&format!("/v1/{path}"), body).await {
+            Ok(answer) if answer.status == 200 => Ok(answer.json),
+            failure => Err(format!("{failure:?}")),
+        }
     }
 
     /// The answer, if there was one. A problem is noted.
@@ -53,7 +67,7 @@ impl Seat {
     }
 
     /// The body of a 200.
-    async fn post(&self, caller: Caller, path: &str, body: serde_json::Value) -> Option<Response> {
+    async fn post(&self, caller: Caller, path: &str, body: Value) -> Option<Response> {
         let request = self.client.request(http::Method::POST, path).json(&body);
         self.send(caller, request).await.filter(|answer| answer.status == 200)
     }
@@ -87,14 +101,21 @@ impl Callers {
         receivers.spawn(receivers::relay(orders.clone()));
         receivers.spawn(bank::keep_books(orders.clone(), database.to_owned()));
         writers.spawn(outbox::pay(database.to_owned(), writing.clone()));
-        let (gateway, is_writing) = (orders.client.clone(), writing.clone());
+        let (seat, is_writing) = (orders.clone(), writing.clone());
         writers.spawn(async move {
             while is_writing.load(Ordering::Relaxed) {
-                redrives::write(&gateway).await;
+                redrives::write(&seat).await;
             }
         });
-        receivers.spawn(redrives::receive(orders.client.clone()));
-        receivers.spawn(redrives::redrive(orders.client.clone()));
+        let (seat, is_writing) = (orders.clone(), writing.clone());
+        writers.spawn(async move {
+            while is_writing.load(Ordering::Relaxed) {
+                events::trickle(&seat).await;
+            }
+        });
+        receivers.spawn(redrives::receive(orders.clone()));
+        receivers.spawn(redrives::redrive(orders.clone()));
+        receivers.spawn(events::receive(orders.clone()));
         Self { writers, receivers, writing }
     }
 

@@ -1,15 +1,19 @@
-//! A checker for each promise of `docs/guarantees.md`, and one for the run itself. None of them assumes anything about
+//! A checker for each promise of `docs/guarantees.md`, and some for the run itself. None of them assumes anything about
 //! how long things take.
 
 mod consuming;
 mod gateways;
+mod leases;
 mod producing;
 mod tests;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
+use crate::events::checks as events;
 use crate::evidence::{Evidence, Place};
-use crate::history::{Delivery, Group, History};
+use crate::faults::{Fault, KafkaFault};
+use crate::history::{Delivery, Group, History, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Harm {
@@ -32,7 +36,7 @@ pub struct Run<'a> {
 
 type Checker = fn(&Run) -> Vec<Breach>;
 
-const CHECKERS: [(&str, Checker); 11] = [
+const CHECKERS: [(&str, Checker); 17] = [
     ("1. A success is a write", producing::a_success_is_a_write),
     ("2. Bytes are untouched", producing::bytes_are_untouched),
     ("3. Order holds", |run| [producing::writes_keep_their_order(run), consuming::keys_go_out_in_turn(run)].concat()),
@@ -44,6 +48,16 @@ const CHECKERS: [(&str, Checker); 11] = [
     ("A letter is redriven once", |run| crate::redrives::each_letter_is_redriven_once(&run.evidence.redrives)),
     ("An outbox row is published once", |run| crate::outbox::each_row_is_published_once(&run.evidence.outbox)),
     ("Every fault met load, and every API outlived it", gateways::every_fault_was_survived),
+    ("A key has one lease at a time", leases::no_lease_is_cut_short),
+    ("No group stops", |run| Vec::from_iter(run.orders.stopped.clone().map(|waiting| (Harm::Other, waiting)))),
+    ("New groups, reads and seeks are given all", |run| {
+        crate::errands::each_is_given_its_records(&run.evidence.errands)
+    }),
+    ("What Kafka holds was given to its group", |run| events::what_kafka_holds_was_given(&run.evidence.events)),
+    ("Only an unclean election loses a write", |run| {
+        events::writes_are_kept_once(&run.evidence.events, &run.unclean())
+    }),
+    ("Nothing comes early", |run| events::nothing_comes_early(&run.evidence.events)),
 ];
 
 impl<'a> Run<'a> {
@@ -57,6 +71,11 @@ impl<'a> Run<'a> {
 
     pub fn judge(&self) -> Vec<(&'static str, Vec<Breach>)> {
         CHECKERS.iter().map(|(promise, checker)| (*promise, checker(self))).collect()
+    }
+
+    fn unclean(&self) -> Vec<Range<Time>> {
+        let elections = self.orders.faults.iter().filter(|it| it.0 == Fault::Kafka(KafkaFault::UncleanElection));
+        elections.map(|(_, during)| during.clone()).collect()
     }
 
     fn deliveries_of(&self, group: Group, place: Place) -> &[&'a Delivery] {

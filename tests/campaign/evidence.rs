@@ -7,10 +7,11 @@ use rdkafka::Offset;
 
 use crate::callers::ORDERS;
 use crate::content::Found;
-use crate::faults::{Brokers, Pods};
+use crate::errands::Errand;
+use crate::faults::{Brokers, Pods, Shared};
 use crate::history::{Group, Time};
 use crate::support::Record;
-use crate::{outbox, redrives};
+use crate::{events, outbox, redrives};
 
 /// A partition of `orders`, and an offset in it.
 pub type Place = (i32, i64);
@@ -20,6 +21,14 @@ pub struct Commit {
     pub group: Group,
     pub place: Place,
     /// The end of the millisecond in which the coordinator took it.
+    pub time: Time,
+}
+
+/// A gateway's leases became void, in one group or in all.
+#[derive(Debug)]
+pub struct Loss {
+    pub gateway: usize,
+    pub group: Option<String>,
     pub time: Time,
 }
 
@@ -36,13 +45,16 @@ pub struct Evidence {
     pub dead_letters: Vec<usize>,
     pub redrives: redrives::Evidence,
     pub outbox: outbox::Evidence,
+    pub events: events::Evidence,
+    pub errands: Vec<Errand>,
+    pub losses: Vec<Loss>,
     pub peak_rss_bytes: u64,
     /// The lines that gateways logged for a panic.
     pub panics: Vec<String>,
 }
 
 impl Evidence {
-    pub async fn gather(brokers: &Brokers, pods: &Pods) -> Self {
+    pub async fn gather(brokers: &Brokers, pods: &Pods, shared: &Shared, errands: Vec<Errand>) -> Self {
         let log = brokers.orders.fold("read_committed", Offset::Beginning, Vec::new(), |log, message| {
             log.push(Found::from(&Record::from(message)));
         });
@@ -61,6 +73,9 @@ impl Evidence {
             dead_letters: letters.iter().map(|letter| Found::from(letter).id).collect(),
             redrives: brokers.claims.gather().await,
             outbox: outbox::Evidence::gather(&pods.postgres, &brokers.payments).await,
+            events: events::Evidence::gather(&shared.events, &brokers.events, &brokers.event_letters).await,
+            errands,
+            losses: losses(pods),
             peak_rss_bytes: pods.all.iter().map(|pod| pod.peak_rss_bytes).max().unwrap(),
             panics: logs.lines().filter(|line| line.contains("panicked")).map(str::to_owned).collect(),
         }
@@ -73,6 +88,27 @@ impl Evidence {
             Some((commit, latest.insert((commit.group, commit.place.0), commit).filter(|it| it.place > commit.place)?))
         })
     }
+}
+
+fn losses(pods: &Pods) -> Vec<Loss> {
+    let mut losses = Vec::new();
+    for (gateway, pod) in pods.all.iter().enumerate() {
+        losses.extend(pod.ends.iter().map(|&time| Loss { gateway, group: None, time }));
+        for line in pod.gateway.log().lines().filter_map(|line| line.parse::<serde_json::Value>().ok()) {
+            let text = |pointer| line.pointer(pointer).and_then(|it| it.as_str()).unwrap_or_default();
+            let group = match text("/message") {
+                said if said.contains("assignment was lost") || said.contains("every receipt is void") => {
+                    Some(text("/span/group").to_owned())
+                }
+                // The log has had too many such lines, and leaves the next ones out.
+                said if said.contains("keeps repeating") && text("/from").ends_with("membership") => None,
+                _ => continue,
+            };
+            let time = text("/timestamp").parse::<jiff::Timestamp>().unwrap().as_microsecond() as Time;
+            losses.push(Loss { gateway, group, time });
+        }
+    }
+    losses
 }
 
 /// A commit's key is the type 1, a group, a topic and a partition. Its value starts with a version and the offset.

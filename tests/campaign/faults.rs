@@ -5,6 +5,8 @@ mod brokers;
 mod operator;
 mod pods;
 mod reassign;
+mod records;
+mod requests;
 
 use std::time::Duration;
 
@@ -12,12 +14,16 @@ use fastrand::Rng;
 
 pub use brokers::Brokers;
 pub use operator::Operator;
-pub use pods::{GATEWAYS, MEMORY_BOUND, Pods};
+pub use pods::{GATEWAYS, Pods, Shared};
+pub use records::Records;
+
+use crate::mode::mode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     Kafka(KafkaFault),
     Pod(PodFault),
+    Record(RecordFault),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +36,7 @@ pub enum KafkaFault {
     TooFewInSync,
     PartitionAdded,
     TopicRecreated,
+    UncleanElection,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,9 +49,20 @@ pub enum PodFault {
     GatewayFrozen,
     CallersVanished,
     PostgresRestarted,
+    OneKindAnsweredSlowly,
+    OneKindNeverAnswered,
 }
 
-const KAFKA_FAULTS: [KafkaFault; 8] = {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RecordFault {
+    CarelessCaller,
+    ScatteredFailures,
+    HighlyCompressed,
+    BatchCorrupted,
+    StateTopicDeleted,
+}
+
+const KAFKA_FAULTS: [KafkaFault; 9] = {
     use KafkaFault::*;
     [
         BrokerKilled,
@@ -55,10 +73,11 @@ const KAFKA_FAULTS: [KafkaFault; 8] = {
         TooFewInSync,
         PartitionAdded,
         TopicRecreated,
+        UncleanElection,
     ]
 };
 
-const POD_FAULTS: [PodFault; 8] = {
+const POD_FAULTS: [PodFault; 10] = {
     use PodFault::*;
     [
         ConnectionsCut,
@@ -69,37 +88,71 @@ const POD_FAULTS: [PodFault; 8] = {
         GatewayFrozen,
         CallersVanished,
         PostgresRestarted,
+        OneKindAnsweredSlowly,
+        OneKindNeverAnswered,
     ]
+};
+
+const RECORD_FAULTS: [RecordFault; 5] = {
+    use RecordFault::*;
+    [CarelessCaller, ScatteredFailures, HighlyCompressed, BatchCorrupted, StateTopicDeleted]
 };
 
 impl Fault {
     pub fn all() -> impl Iterator<Item = Self> {
-        KAFKA_FAULTS.map(Self::Kafka).into_iter().chain(POD_FAULTS.map(Self::Pod))
+        KAFKA_FAULTS
+            .map(Self::Kafka)
+            .into_iter()
+            .chain(POD_FAULTS.map(Self::Pod))
+            .chain(RECORD_FAULTS.map(Self::Record))
     }
 }
 
 /// What strikes at one time.
-pub type Step = (Option<KafkaFault>, Option<PodFault>);
+#[derive(Clone, Copy, Default)]
+pub struct Step {
+    pub kafka: Option<KafkaFault>,
+    pub pod: Option<PodFault>,
+    pub record: Option<RecordFault>,
+}
+
+impl Step {
+    pub fn faults(self) -> Vec<Fault> {
+        let faults = [self.kafka.map(Fault::Kafka), self.pod.map(Fault::Pod), self.record.map(Fault::Record)];
+        faults.into_iter().flatten().collect()
+    }
+}
 
 /// The steps that it takes for every fault to have struck once.
-pub const FIRST_ROUND: usize = KAFKA_FAULTS.len();
+pub const FIRST_ROUND: usize = POD_FAULTS.len();
 
-/// Rounds of every fault. In two rounds of three, each of Kafka's strikes together with one of a pod's.
+/// Rounds of every fault. In two rounds of three, Kafka's strike together with the pods'. Those of records always join in.
 pub fn schedule(mut random: Rng) -> impl Iterator<Item = Step> {
     (0..).flat_map(move |round| {
-        let (mut kafka, mut pod) = (KAFKA_FAULTS, POD_FAULTS);
-        random.shuffle(&mut kafka);
-        random.shuffle(&mut pod);
-        let mut steps: Vec<Step> = match round % 3 {
-            1 => kafka.map(|it| (Some(it), None)).into_iter().chain(pod.map(|it| (None, Some(it)))).collect(),
-            _ => kafka.map(Some).into_iter().zip(pod.map(Some)).collect(),
-        };
+        let apart = if round % 3 == 1 { KAFKA_FAULTS.len() } else { 0 };
+        let mut steps = vec![Step::default(); FIRST_ROUND + apart];
+        for (step, fault) in steps[apart..].iter_mut().zip(POD_FAULTS) {
+            step.pod = Some(fault);
+        }
+        random.shuffle(&mut steps[apart..]);
+        for (step, fault) in steps.iter_mut().zip(KAFKA_FAULTS) {
+            step.kafka = Some(fault);
+        }
+        random.shuffle(&mut steps);
+        for (step, fault) in steps.iter_mut().zip(RECORD_FAULTS) {
+            step.record = Some(fault);
+        }
         random.shuffle(&mut steps);
         steps
     })
 }
 
-/// Lets a fault last for a seeded time within these seconds.
+/// A seeded time within these seconds. At the default settings one in four is five times that, to outlast their timeouts.
+fn length(random: &mut Rng, seconds: std::ops::Range<u64>) -> Duration {
+    let stretch = if random.u8(..4) == 0 { mode().pick(1, 5) } else { 1 };
+    Duration::from_millis(random.u64(seconds.start * 1000..seconds.end * 1000) * stretch)
+}
+
 async fn hold(random: &mut Rng, seconds: std::ops::Range<u64>) {
-    tokio::time::sleep(Duration::from_millis(random.u64(seconds.start * 1000..seconds.end * 1000))).await;
+    tokio::time::sleep(length(random, seconds)).await;
 }

@@ -60,6 +60,7 @@ impl Group {
 pub enum Caller {
     Writer(Api),
     Receiver(Group),
+    Careless,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,6 +98,8 @@ pub struct Delivery {
     pub asked: Time,
     pub received: Time,
     pub ack: Option<Ack>,
+    /// When its receiver set out to give it back.
+    pub released: Option<Time>,
 }
 
 /// An ack or a reject.
@@ -120,6 +123,8 @@ pub struct History {
     pub faults: Vec<(Fault, Range<Time>)>,
     /// The orderly stops during which a gateway warned of nothing.
     pub drains: Vec<(usize, Range<Time>)>,
+    /// What had not recovered from the last faults.
+    pub stopped: Option<String>,
 }
 
 impl History {
@@ -138,7 +143,8 @@ impl History {
 
     /// The first record that was sent in that time and written, and that the group has not settled.
     pub fn first_unsettled(&self, group: Group, sent: Range<Time>) -> Option<&Write> {
-        let written = |write: &&Write| sent.contains(&write.sent) && matches!(write.outcome, Outcome::Written { .. });
-        self.writes.iter().filter(written).find(|write| write.settled_by & 1 << group as u8 == 0)
+        let [first, end] = [sent.start, sent.end].map(|time| self.writes.partition_point(|write| write.sent < time));
+        let written = |write: &&Write| matches!(write.outcome, Outcome::Written { .. });
+        self.writes[first..end].iter().filter(written).find(|write| write.settled_by & 1 << group as u8 == 0)
     }
 }

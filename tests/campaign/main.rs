@@ -10,10 +10,14 @@
 mod callers;
 mod checks;
 mod content;
+mod errands;
+mod events;
 mod evidence;
 mod faults;
 mod history;
+mod mode;
 mod outbox;
+mod recovery;
 mod redrives;
 mod report;
 mod soak;
@@ -21,17 +25,17 @@ mod soak;
 mod support;
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
+use futures_util::future::join_all;
 
 use checks::Run;
+use errands::Errand;
 use evidence::Evidence;
-use faults::{Brokers, FIRST_ROUND, Fault, Operator, Pods, Step};
-use history::{Api, Caller, Group, History, now};
-use support::{TIMEOUT, eventually_within};
+use faults::{Brokers, FIRST_ROUND, Fault, Operator, Pods, Records, Shared, Step};
+use history::{Group, Time, now};
+use mode::{Mode, mode};
 
 fn duration() -> Duration {
     let parse = |text: String| humantime::parse_duration(&text).expect("a duration has a unit, as in 90s or 20m");
@@ -40,24 +44,27 @@ fn duration() -> Duration {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn promises_hold_through_every_fault() {
-    let seed = std::env::var("POSTERN_CAMPAIGN_SEED").map_or(1, |text| text.parse().expect("a seed is a number"));
-    println!("seed {seed}");
+    let seed: u64 = std::env::var("POSTERN_CAMPAIGN_SEED").map_or(1, |text| text.parse().expect("a seed is a number"));
+    // Kafka's default, or that of Event Hubs.
+    let metadata_limit = if seed % 2 == 0 { 4096 } else { 1024 };
+    println!("seed {seed}, mode {:?}, commit metadata up to {metadata_limit} bytes", mode());
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut campaign = Campaign::start(&mut random).await;
+    let mut campaign = Campaign::start(metadata_limit, &mut random).await;
     // A run that gets stuck still has a history worth judging.
     let finished = AssertUnwindSafe(campaign.run(random)).catch_unwind().await.is_ok();
     let finished = AssertUnwindSafe(campaign.wind_down()).catch_unwind().await.is_ok() && finished;
     campaign.pods.dismiss_callers().await;
-    let evidence = Evidence::gather(&campaign.brokers, &campaign.pods).await;
+    let Campaign { pods, brokers, shared, errands, .. } = campaign;
+    let evidence = Evidence::gather(&brokers, &pods, &shared, errands).await;
 
-    let (orders, scratch) =
-        (std::mem::take(&mut *campaign.orders.lock()), std::mem::take(&mut *campaign.scratch.lock()));
+    let (orders, scratch) = (std::mem::take(&mut *shared.orders.lock()), std::mem::take(&mut *shared.scratch.lock()));
     let run = Run::new(&orders, &scratch, &evidence);
     let verdicts = run.judge();
+    println!("requests held       {:?}", pods.requests.held.lock());
     report::print(&run, &verdicts);
     if !finished || verdicts.iter().any(|(_, breaches)| !breaches.is_empty()) {
         let kept = tempfile::Builder::new().prefix("postern-campaign-logs.").tempdir().unwrap().keep();
-        for (number, pod) in campaign.pods.all.iter().enumerate() {
+        for (number, pod) in pods.all.iter().enumerate() {
             std::fs::write(kept.join(format!("gateway-{number}.log")), pod.gateway.log()).unwrap();
         }
         panic!("the campaign with seed {seed} failed; the gateways' logs are in {}", kept.display());
@@ -67,16 +74,20 @@ async fn promises_hold_through_every_fault() {
 struct Campaign {
     pods: Pods,
     brokers: Brokers,
-    /// A history for each topic that callers write.
-    orders: Arc<Mutex<History>>,
-    scratch: Arc<Mutex<History>>,
+    records: Records,
+    shared: Shared,
+    errands: Vec<Errand>,
+    last_healed: Time,
+    random: fastrand::Rng,
 }
 
 impl Campaign {
-    async fn start(random: &mut fastrand::Rng) -> Self {
-        let (brokers, orders, scratch) = (Brokers::start(random.fork()).await, Arc::default(), Arc::default());
-        let pods = Pods::start(brokers.cluster.brokers(), [&orders, &scratch], random.fork()).await;
-        Self { pods, brokers, orders, scratch }
+    async fn start(metadata_limit: usize, random: &mut fastrand::Rng) -> Self {
+        let (brokers, shared) = (Brokers::start(metadata_limit, random.fork()).await, Shared::default());
+        let pods = Pods::start(brokers.cluster.brokers(), &shared, random.fork()).await;
+        let (seats, proxies) = pods.all.iter().map(|pod| (pod.orders.clone(), pod.to_kafka.clone())).unzip();
+        let records = Records { events: brokers.events.clone(), seats, proxies, random: random.fork() };
+        Self { pods, brokers, records, shared, errands: Vec::new(), last_healed: 0, random: random.fork() }
     }
 
     async fn run(&mut self, random: fastrand::Rng) {
@@ -87,8 +98,7 @@ impl Campaign {
             if number >= FIRST_ROUND && began.elapsed() >= duration() {
                 break;
             }
-            let faults: Vec<_> = step.0.map(Fault::Kafka).into_iter().chain(step.1.map(Fault::Pod)).collect();
-            println!("{:.3} {faults:?}", jiff::Timestamp::now());
+            println!("{:.3} {:?}", jiff::Timestamp::now(), step.faults());
             self.strike(step).await;
             self.recover().await;
         }
@@ -102,45 +112,45 @@ impl Campaign {
         for group in Group::OF_ORDERS {
             self.brokers.orders.fully_committed(&group.name()).await;
         }
+        self.brokers.events.fully_committed(events::GROUP).await;
         self.brokers.claims.all_booked().await;
         outbox::emptied(&self.pods.postgres).await;
         self.pods.stop().await;
     }
 
-    async fn strike(&mut self, (in_kafka, in_a_pod): Step) {
-        let (began, history) = (now(), &self.orders);
-        let struck = |fault| history.lock().faults.push((fault, began..now()));
+    /// Returns once the faults are over, and so is the work that began with them.
+    async fn strike(&mut self, step: Step) {
+        let Self { pods, brokers, records, shared, random, .. } = self;
+        let (seats, archive) = (records.seats.clone(), brokers.archive.clone());
+        if mode() == Mode::Defaults {
+            let bursts = shared.bursts.clone();
+            tokio::spawn(async move { bursts.run().await });
+            tokio::time::sleep(Duration::from_millis(random.u64(..2500))).await;
+        }
+        let began = now();
+        let struck = |fault| shared.orders.lock().faults.push((fault, began..now()));
         let in_kafka = async {
-            if let Some(fault) = in_kafka {
-                self.brokers.strike(fault).await;
+            if let Some(fault) = step.kafka {
+                brokers.strike(fault).await;
                 struck(Fault::Kafka(fault));
             }
         };
         let in_a_pod = async {
-            if let Some(fault) = in_a_pod {
-                self.pods.strike(fault).await;
+            if let Some(fault) = step.pod {
+                pods.strike(fault).await;
                 struck(Fault::Pod(fault));
             }
         };
-        tokio::join!(in_kafka, in_a_pod);
-    }
-
-    /// Waits until every API works and every group has caught up, so that a later restart cannot hide a stuck one.
-    async fn recover(&mut self) {
-        let healed = now();
-        eventually_within(TIMEOUT * 2, "every caller to recover", async || {
-            self.pods.all.iter_mut().for_each(|pod| pod.measure());
-            let (orders, scratch) = (self.orders.lock(), self.scratch.lock());
-            let mut of_scratch = [Caller::Writer(Api::Grpc), Caller::Receiver(Group::Scratch)].into_iter();
-            let silent_on_scratch = of_scratch.find(|&caller| !scratch.has_succeeded(caller, None, healed));
-            let behind = Group::OF_ORDERS.into_iter().find_map(|it| Some((it, orders.first_unsettled(it, 0..healed)?)));
-            let behind_on_scratch = scratch.first_unsettled(Group::Scratch, self.brokers.scratch_created..healed);
-            match (orders.silent_since(healed), behind, silent_on_scratch, behind_on_scratch) {
-                (None, None, None, None) => Ok(()),
-                waiting => Err(format!("{waiting:?}")),
+        let in_records = async {
+            if let Some(fault) = step.record {
+                records.strike(fault).await;
+                struck(Fault::Record(fault));
             }
-        })
-        .await;
-        self.brokers.all_in_sync().await;
+        };
+        let slow_group = random.choice([Group::Rest, Group::Grpc, Group::Stream]).unwrap();
+        let slow_work = join_all(seats.iter().map(|seat| callers::work_slowly(seat, slow_group)));
+        let errands = join_all(seats.iter().map(|seat| archive.run_errands(seat, random.fork())));
+        let (errands, ..) = tokio::join!(errands, slow_work, in_kafka, in_a_pod, in_records);
+        self.errands.extend(errands.into_iter().flatten());
     }
 }

@@ -7,48 +7,45 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use crate::callers::Seat;
 use crate::checks::{Breach, Harm};
 use crate::evidence::Place;
-use crate::support::{Client, Cluster, Record, TIMEOUT, Topic, eventually_within};
+use crate::support::{Cluster, Record, TIMEOUT, Topic, eventually_within};
 
 pub const SETTINGS: &str = "topics = ['claims']\ndead_letter_topic = 'claims.dead'";
 const PAUSE: Duration = Duration::from_millis(700);
 
-async fn post(gateway: &Client, path: &str, body: Value) -> Option<Value> {
-    gateway.try_post(&format!("/v1/{path}"), body).await.ok().filter(|it| it.status == 200).map(|it| it.json)
-}
-
 /// What became of a call does not matter, since the topic says what was written.
-pub async fn write(gateway: &Client) {
+pub async fn write(seat: &Seat) {
     let records = Value::from_iter((0..2).map(|_| json!({"key": fastrand::u8(..64).to_string(), "value": 0})));
-    post(gateway, "topics/claims/records", json!({"records": records})).await;
+    seat.call("topics/claims/records", &json!({"records": records})).await.ok();
     sleep(PAUSE).await;
 }
 
-pub async fn receive(gateway: Client) {
+pub async fn receive(seat: Seat) {
     loop {
-        let batch = post(&gateway, "groups/claims/receive", json!({"wait_ms": 2000, "max_records": 1000})).await;
+        let batch = seat.call("groups/claims/receive", &json!({"wait_ms": 2000, "max_records": 1000})).await;
         let records = batch.iter().flat_map(|batch| batch["records"].as_array().unwrap());
         let (redriven, fresh): (Vec<_>, Vec<_>) = records.partition(|it| it["headers"].is_array());
         sleep(PAUSE / 4).await;
         if !fresh.is_empty() {
             let reject = Value::from_iter(fresh.iter().map(|it| json!({"receipt": it["receipt"]})));
-            post(&gateway, "groups/claims/settle", json!({"reject": reject})).await;
+            seat.call("groups/claims/settle", &json!({"reject": reject})).await.ok();
         }
         if !redriven.is_empty() {
             let records = Value::from_iter(redriven.iter().map(|it| json!({"value": [it["partition"], it["offset"]]})));
             let ack = Value::from_iter(redriven.iter().map(|it| it["receipt"].clone()));
             let writes = json!([{"topic": "claims.booked", "records": records}]);
-            post(&gateway, "transactions", json!({"writes": writes, "group": "claims", "ack": ack})).await;
+            seat.call("transactions", &json!({"writes": writes, "group": "claims", "ack": ack})).await.ok();
         }
     }
 }
 
 /// Every other call takes only the newest letters, which leaves gaps in what is handled.
-pub async fn redrive(gateway: Client) {
+pub async fn redrive(seat: Seat) {
     loop {
-        post(&gateway, "groups/claims/redrive", if fastrand::bool() { json!({}) } else { json!({"since": "-1s"}) })
-            .await;
+        let selectors = if fastrand::bool() { json!({}) } else { json!({"since": "-1s"}) };
+        seat.call("groups/claims/redrive", &selectors).await.ok();
         sleep(PAUSE * fastrand::u32(1..6)).await;
     }
 }

@@ -1,6 +1,6 @@
 //! A run's figures.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::checks::{Breach, Harm, Run};
 use crate::history::{Delivery, History, Outcome, Time};
@@ -16,6 +16,7 @@ pub fn print(run: &Run, verdicts: &[(&str, Vec<Breach>)]) {
     println!("records written     {}", told(|it| matches!(it, Outcome::Written { .. })));
     println!("  not_written       {}", told(|it| *it == Outcome::NotWritten));
     println!("  unknown           {}", told(|it| *it == Outcome::Unknown));
+    println!("  in the best second {}", best_second(history));
     println!("records delivered   {}", history.deliveries.len());
     println!(
         "  handled again     {}",
@@ -26,6 +27,15 @@ pub fn print(run: &Run, verdicts: &[(&str, Vec<Breach>)]) {
     println!("reordered           {}", harmed(Harm::Reordered));
     println!("letters redriven    {}", run.evidence.redrives.records.values().map(|it| it.1).sum::<usize>());
     println!("outbox rows         {}", run.evidence.outbox.paid.len());
+    let events = &run.evidence.events;
+    let held: HashSet<_> = events.log.iter().map(|it| it.1).collect();
+    let confirmed = (0..).zip(&events.journal.writes).filter(|(_, write)| write.confirmed.is_some());
+    println!("events              {}", events.log.len());
+    println!("  delayed           {}", events.journal.writes.iter().filter(|write| write.due_ms.is_some()).count());
+    println!("  dead letters      {}", events.letters.len());
+    println!("  cut off by Kafka  {}", confirmed.filter(|(id, _)| !held.contains(id)).count());
+    println!("  skipped           {}", events.journal.skipped.len());
+    println!("errands             {}", run.evidence.errands.len());
     println!("commits checked     {}", run.evidence.commits.len());
     println!("  stored late       {}", run.evidence.late_commits().count());
     println!("drains checked      {}", history.drains.len());
@@ -49,6 +59,14 @@ pub fn print(run: &Run, verdicts: &[(&str, Vec<Breach>)]) {
             println!("         and {} more", breaches.len() - SHOWN);
         }
     }
+}
+
+/// The most records that were sent within one second and written.
+fn best_second(history: &History) -> usize {
+    let written = history.writes.iter().filter(|write| matches!(write.outcome, Outcome::Written { .. }));
+    let times: Vec<_> = written.map(|write| write.sent).collect();
+    let within_a_second = |(first, time): (usize, &Time)| times[first..].partition_point(|&it| it < time + 1_000_000);
+    times.iter().enumerate().map(within_a_second).max().unwrap_or(0)
 }
 
 /// The longest that an API or a group had no success on any gateway, the fault's own length included.

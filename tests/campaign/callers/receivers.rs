@@ -12,6 +12,7 @@ use tonic::Status;
 use super::{COPIES, Seat};
 use crate::content::{self, Found, Leased};
 use crate::history::{Ack, Caller, Delivery, Group, Time, now};
+use crate::mode::mode;
 use crate::support::proto::{self, consume_request::Request, consume_response::Event};
 
 pub const PAUSE: Duration = Duration::from_millis(300);
@@ -29,8 +30,17 @@ impl Held {
     pub(super) fn new(seat: &Seat, group: Group, asked: Time, records: Vec<Leased>) -> Self {
         let mut history = seat.history.lock();
         let (batch, gateway, life, received) = (history.deliveries.len(), seat.gateway, seat.life(), now());
-        let delivery =
-            |&(record, _): &Leased| Delivery { group, record, gateway, life, batch, asked, received, ack: None };
+        let delivery = |&(record, _): &Leased| Delivery {
+            group,
+            record,
+            gateway,
+            life,
+            batch,
+            asked,
+            received,
+            ack: None,
+            released: None,
+        };
         history.deliveries.extend(records.iter().map(delivery));
         Self { seat: seat.clone(), group, records: (batch..).zip(records).collect() }
     }
@@ -57,7 +67,11 @@ impl Held {
 
     fn put_off(&mut self) -> Vec<String> {
         let lot = fastrand::usize(..20);
-        self.split_off(|found| found.key % 20 == lot).receipts()
+        let (put_off, mut history) = (self.split_off(|found| found.key % 20 == lot), self.seat.history.lock());
+        for (place, _) in &put_off.records {
+            history.deliveries[*place].released = Some(now());
+        }
+        put_off.receipts()
     }
 
     /// Notes that the records are about to be settled, and gives their receipts.
@@ -100,6 +114,14 @@ impl Held {
 
     fn releases(&mut self) -> Vec<proto::Release> {
         self.put_off().into_iter().map(|receipt| proto::Release { receipt, delay_ms: PUT_OFF_MS }).collect()
+    }
+}
+
+/// Takes most of a lease over one batch, so that a rebalance finds it out.
+pub async fn work_slowly(seat: &Seat, group: Group) {
+    if let Some(held) = Held::receive(seat, group).await {
+        sleep(mode().lease() * 3 / 4).await;
+        held.ack(Vec::new()).await;
     }
 }
 

@@ -1,6 +1,7 @@
-//! Writers at a fixed rate. Each has keys of its own, and sends their records in the order of their ids.
+//! Writers at a fixed rate, with bursts. Each has keys of its own, and sends their records in the order of their ids.
 
 use std::collections::VecDeque;
+use std::iter::repeat;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -22,8 +23,8 @@ use crate::support::{Record, Response, unique};
 
 const PERIOD: Duration = Duration::from_millis(500);
 const RECORDS: usize = 6;
-/// Fewer than a call's records, so that their order within a call is at stake.
-const KEYS: usize = 4;
+/// The most that a writer has. It uses fewer than a call has records, so that their order within a call is at stake.
+const KEYS: usize = 100;
 /// The messages that a stream sends before it reads an answer.
 const PIPELINED: usize = 3;
 
@@ -31,6 +32,8 @@ struct Writer {
     seat: Seat,
     api: Api,
     stub: ProducerServiceClient<Channel>,
+    /// How many its next call has.
+    records: usize,
 }
 
 /// Records that are in the history, as unknown, from the id `first` on.
@@ -50,11 +53,14 @@ impl Call {
 }
 
 pub async fn write(seat: Seat, api: Api, writing: Arc<AtomicBool>) {
-    let mut writer = Writer { stub: seat.client.producer(), seat, api };
-    let mut pace = interval(PERIOD);
+    let mut writer = Writer { stub: seat.client.producer(), seat, api, records: RECORDS };
+    let (mut pace, mut bursts) = (interval(PERIOD), writer.seat.bursts.share());
     pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while writing.load(Ordering::Relaxed) {
-        pace.tick().await;
+        writer.records = tokio::select! {
+            _ = pace.tick() => RECORDS,
+            records = bursts.next() => records,
+        };
         match api {
             Api::Rest => {
                 writer.with_retries(&format!("/v1/topics/{}/records", writer.seat.topic), "{\"records\":", "}").await
@@ -73,9 +79,9 @@ pub async fn write(seat: Seat, api: Api, writing: Arc<AtomicBool>) {
 impl Writer {
     fn begin(&self, records: usize) -> Call {
         let mut history = self.seat.history.lock();
-        let first = history.writes.len();
+        let (first, keys) = (history.writes.len(), (self.records * 2 / 3).clamp(1, KEYS));
         let record = |id| {
-            let key = (self.seat.gateway * Api::ALL.len() + self.api as usize) * KEYS + id % KEYS;
+            let key = (self.seat.gateway * Api::ALL.len() + self.api as usize) * KEYS + id % keys;
             history.writes.push(Write { key, sent: now(), outcome: Outcome::Unknown, settled_by: 0 });
             content::record(id, key)
         };
@@ -93,7 +99,7 @@ impl Writer {
 
     /// Calls again under an idempotency key while that is advised, and believes the last answer.
     async fn with_retries(&self, path: &str, opening: &str, closing: &str) {
-        let (call, key, life) = (self.begin(RECORDS), unique("call"), self.seat.life());
+        let (call, key, life) = (self.begin(self.records), unique("call"), self.seat.life());
         for _ in 0..3 {
             let request = self.seat.client.request(http::Method::POST, path).header("idempotency-key", &key);
             let request = request.body(format!("{opening}{}{closing}", call.json()));
@@ -102,32 +108,32 @@ impl Writer {
                 // Another process does not know the key.
                 break;
             }
-            self.finish(&call, outcomes_of(&answer));
+            self.finish(&call, outcomes_of(&answer, self.records));
             if answer.json["retriable"] != true {
                 return;
             }
             tokio::time::sleep(PERIOD).await;
-            self.finish(&call, [Outcome::Unknown; RECORDS]);
+            self.finish(&call, repeat(Outcome::Unknown));
         }
-        self.finish(&call, [Outcome::Unknown; RECORDS]);
+        self.finish(&call, repeat(Outcome::Unknown));
     }
 
     async fn unary(&mut self) {
-        let call = self.begin(RECORDS);
+        let call = self.begin(self.records);
         let request =
             proto::ProduceRequest { topic: self.seat.topic.into(), records: call.grpc(), ..Default::default() };
         match self.stub.produce(request).await {
             Ok(answer) => self.finish(&call, answer.get_ref().results.iter().map(outcome_of_result)),
             Err(status) => {
                 self.seat.note(Caller::Writer(self.api), &status);
-                self.finish(&call, outcomes_of_status(&status));
+                self.finish(&call, outcomes_of_status(&status, self.records));
             }
         }
     }
 
     async fn stream(&mut self) {
         let (messages, outgoing) = mpsc::unbounded_channel();
-        let mut calls: VecDeque<_> = (0..PIPELINED).map(|_| self.begin(RECORDS / PIPELINED)).collect();
+        let mut calls: VecDeque<_> = (0..PIPELINED).map(|_| self.begin(self.records.div_ceil(PIPELINED))).collect();
         for call in &calls {
             let topic = self.seat.topic.into();
             messages.send(proto::ProduceStreamRequest { topic, records: call.grpc(), ..Default::default() }).unwrap();
@@ -146,7 +152,7 @@ impl Writer {
 
     /// This format has no way to say that a record is certainly not written.
     async fn confluent(&self) {
-        let call = self.begin(RECORDS);
+        let call = self.begin(self.records);
         let body = json!({"records": Value::from_iter(call.records.iter().map(content::to_confluent))});
         let request = self.seat.client.request(http::Method::POST, &format!("/topics/{}", self.seat.topic));
         let request = request.header("content-type", "application/vnd.kafka.binary.v2+json").body(body.to_string());
@@ -156,10 +162,10 @@ impl Writer {
     }
 }
 
-fn outcomes_of(answer: &Response) -> Vec<Outcome> {
+fn outcomes_of(answer: &Response, records: usize) -> Vec<Outcome> {
     match answer.json["results"].as_array() {
         Some(results) => results.iter().map(outcome_of_json).collect(),
-        None => vec![failure(answer.json["outcome"] == "not_written"); RECORDS],
+        None => vec![failure(answer.json["outcome"] == "not_written"); records],
     }
 }
 
@@ -177,11 +183,11 @@ fn outcome_of_result(result: &proto::RecordResult) -> Outcome {
     }
 }
 
-fn outcomes_of_status(status: &Status) -> Vec<Outcome> {
+fn outcomes_of_status(status: &Status, records: usize) -> Vec<Outcome> {
     let details = tonic_types::pb::Status::decode(status.details()).unwrap().details;
     let Some(found) = details.iter().find(|any| any.type_url.ends_with("ProduceFailure")) else {
         let outcome = status.get_details_error_info().and_then(|mut info| info.metadata.remove("outcome"));
-        return vec![failure(outcome.as_deref() == Some("not_written")); RECORDS];
+        return vec![failure(outcome.as_deref() == Some("not_written")); records];
     };
     let bitmaps = proto::ProduceFailure::decode(&*found.value).unwrap();
     let outcome =
@@ -189,7 +195,7 @@ fn outcomes_of_status(status: &Status) -> Vec<Outcome> {
             [0, 0] => Outcome::Written { partition: -1, offset: None },
             [not_written, _] => failure(not_written == 1),
         };
-    (0..RECORDS).map(outcome).collect()
+    (0..records).map(outcome).collect()
 }
 
 fn failure(certain: bool) -> Outcome {

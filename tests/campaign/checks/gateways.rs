@@ -1,8 +1,9 @@
 //! How the gateways bore the faults.
 
 use super::{Breach, Harm, Run};
-use crate::faults::{Fault, GATEWAYS, MEMORY_BOUND};
+use crate::faults::{Fault, GATEWAYS};
 use crate::history::{Api, Caller, Group, History, Time};
+use crate::mode::mode;
 
 /// The reasons of failures that pass, and the statuses that the Confluent API gives them.
 const PASSING: [&str; 12] = [
@@ -23,10 +24,10 @@ const PASSING: [&str; 12] = [
 
 pub fn memory_is_bounded(run: &Run) -> Vec<Breach> {
     let peak = run.evidence.peak_rss_bytes;
-    Vec::from_iter((peak > MEMORY_BOUND).then(|| (Harm::Other, format!("a gateway held {peak} bytes"))))
+    Vec::from_iter((peak > mode().memory_cap()).then(|| (Harm::Other, format!("a gateway held {peak} bytes"))))
 }
 
-/// No caller did anything wrong, so only those of the deleted topic may be refused for good.
+/// Only the callers of the deleted topic may be refused for good. The careless one notes only the calls that succeed.
 pub fn trouble_stays_local(run: &Run) -> Vec<Breach> {
     let of_scratch = run.scratch.failures.iter().filter(|((_, reason), _)| reason != "UNKNOWN_TOPIC");
     let failures = run.orders.failures.iter().chain(of_scratch);

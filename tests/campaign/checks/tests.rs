@@ -3,9 +3,10 @@
 use super::producing::murmur2;
 use super::{Harm, Run};
 use crate::content::{self, Found};
-use crate::evidence::{Commit, Evidence};
-use crate::faults::{Fault, GATEWAYS, MEMORY_BOUND};
+use crate::evidence::{Commit, Evidence, Loss};
+use crate::faults::{Fault, GATEWAYS};
 use crate::history::{Ack, Api, Caller, Delivery, Group, History, Outcome, Write};
+use crate::mode::mode;
 
 struct Case {
     history: History,
@@ -33,6 +34,7 @@ impl Case {
                     asked: 5,
                     received,
                     ack,
+                    released: None,
                 });
             }
         }
@@ -117,6 +119,16 @@ fn a_record_out_of_turn_and_a_second_valid_lease_are_noticed() {
 }
 
 #[test]
+fn a_second_gateway_that_gives_a_leased_record_out_is_noticed_unless_the_first_has_lost_it() {
+    breaks(12, Harm::Duplicated, |case| case.redeliver(Group::Grpc, 1, 21, None));
+    let after_a_loss = |case: &mut Case| {
+        case.redeliver(Group::Grpc, 1, 21, None);
+        case.evidence.losses.push(Loss { gateway: 0, group: Some("grpc".into()), time: 30 });
+    };
+    assert_eq!(Case::breaches(after_a_loss), []);
+}
+
+#[test]
 fn an_early_commit_and_a_record_that_was_never_finished_are_noticed() {
     breaks(4, Harm::Other, |case| case.evidence.commits[0].time = 21);
     breaks(4, Harm::Lost, |case| case.delivery(Group::Push, 1).ack = None);
@@ -148,13 +160,14 @@ fn an_ack_or_a_commit_from_the_past_is_noticed() {
 
 #[test]
 fn too_much_memory_a_lasting_refusal_and_a_panic_are_noticed() {
-    breaks(7, Harm::Other, |case| case.evidence.peak_rss_bytes = MEMORY_BOUND + 1);
+    breaks(7, Harm::Other, |case| case.evidence.peak_rss_bytes = mode().memory_cap() + 1);
     breaks(8, Harm::Other, |case| case.history.failed(Caller::Writer(Api::Rest), "UNKNOWN_TOPIC", ""));
     breaks(8, Harm::Other, |case| case.evidence.panics.push("panicked".into()));
 }
 
 #[test]
 fn a_fault_that_never_struck_met_no_load_or_silenced_an_api_fails_the_run() {
+    breaks(13, Harm::Other, |case| case.history.stopped = Some("a group".into()));
     breaks(11, Harm::Other, |case| case.history.faults.truncate(1));
     breaks(11, Harm::Other, |case| case.history.faults[0].1 = 2..2);
     breaks(11, Harm::Other, |case| {

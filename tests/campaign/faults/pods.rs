@@ -10,65 +10,58 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{PodFault, hold};
-use crate::callers::{Callers, DEAD_LETTERS, Held, ORDERS, SCHEMA, SCRATCH, Seat, serve_pushes};
-use crate::history::{Group, History, now};
+use super::requests::{NEVER, Requests};
+use super::{PodFault, hold, length};
+use crate::callers::{Bursts, Callers, Held, ORDERS, SCHEMA, SCRATCH, Seat, serve_pushes};
+use crate::events;
+use crate::history::{Group, History, Time, now};
+use crate::mode::mode;
 use crate::support::{ApiKey, Frame, Gateway, Postgres, Proxy, Verdict, eventually};
 
 pub const GATEWAYS: usize = 3;
 
-/// The budget and the idempotency keys below, what groups may fetch ahead, and 80 MiB for a debug build of the process.
-pub const MEMORY_BOUND: u64 = (16 + 8 + 32 + 80) << 20;
-
-/// The times are shorter than the defaults, so that a fault of a few seconds outlasts them.
-fn config(push_address: &str, database: &str) -> String {
-    let session = "session_timeout = '6s'\nheartbeat_interval = '1s'";
-    let claims = crate::redrives::SETTINGS;
-    format!(
-        "memory_budget = '16MiB'
-        postgres.url = '{database}'
-        outbox = {{}}
-        producer = {{ delivery_timeout = '8s', idempotency_memory = '8MiB', idempotency_ttl = '2m' }}
-        transactions.timeout = '8s'
-        consumer = {{ topics = ['{ORDERS}'], lease = '4s', drain_timeout = '4s' }}
-        [groups.rest]\n{session}\ncommit = 'sync'\ndead_letter_topic = '{DEAD_LETTERS}'\nmax_attempts = 1000
-        [groups.grpc]\n{session}\nassignor = 'range'
-        [groups.stream]\nprotocol = 'consumer'\ncommit = 'sync'
-        [groups.push]\n{session}\ncommit = 'async'
-        push = {{ url = 'http://{push_address}/', max_records = 1000, concurrency = 2, timeout = '3s' }}
-        [groups.relay]\n{session}
-        [groups.bank]\n{session}\noffsets = 'postgres'
-        [groups.claims]\n{session}\n{claims}
-        [groups.scratch]\n{session}\ntopics = ['{SCRATCH}']"
-    )
+/// What the callers of all pods have in common.
+#[derive(Default)]
+pub struct Shared {
+    /// A history for each topic that they write.
+    pub orders: Arc<Mutex<History>>,
+    pub scratch: Arc<Mutex<History>>,
+    pub events: events::Shared,
+    pub bursts: Bursts,
 }
 
 pub struct Pod {
     callers: Callers,
     pub gateway: Gateway,
-    to_kafka: Proxy,
-    orders: Seat,
+    pub to_kafka: Arc<Proxy>,
+    pub orders: Seat,
     scratch: Seat,
     pub peak_rss_bytes: u64,
+    /// When each of its processes was stopped or killed.
+    pub ends: Vec<Time>,
 }
 
 pub struct Pods {
     pub all: Vec<Pod>,
     pub postgres: Postgres,
+    pub requests: Requests,
     random: Rng,
 }
 
 impl Pods {
-    pub async fn start(brokers: &str, histories: [&Arc<Mutex<History>>; 2], random: Rng) -> Self {
+    pub async fn start(brokers: &str, shared: &Shared, random: Rng) -> Self {
         let postgres = Postgres::start().await;
         postgres.connect().await.batch_execute(&format!("{SCHEMA}; {}", crate::outbox::schema())).await.unwrap();
         let url = postgres.url();
-        let all = join_all((0..GATEWAYS).map(|number| Pod::start(number, brokers, &url, histories))).await;
-        Self { all, postgres, random }
+        let all = join_all((0..GATEWAYS).map(|number| Pod::start(number, brokers, &url, shared))).await;
+        Self { all, postgres, requests: Requests::default(), random }
     }
 
     /// Returns once the fault is over.
     pub async fn strike(&mut self, fault: PodFault) {
+        if let PodFault::OneKindAnsweredSlowly | PodFault::OneKindNeverAnswered = fault {
+            return self.hold_requests(fault == PodFault::OneKindNeverAnswered).await;
+        }
         let random = &mut self.random;
         let pod = &mut self.all[random.usize(..GATEWAYS)];
         // Receipts that outlive their lease, assignment or process, and are then acked.
@@ -95,6 +88,7 @@ impl Pods {
             }
             PodFault::GatewayKilled => {
                 pod.measure();
+                pod.ends.push(now());
                 pod.gateway.kill();
                 hold(random, 0..3).await;
                 pod.restart().await;
@@ -115,10 +109,23 @@ impl Pods {
                 hold(random, 1..5).await;
                 self.postgres.restart().await;
             }
+            PodFault::OneKindAnsweredSlowly | PodFault::OneKindNeverAnswered => unreachable!("they strike every pod"),
         }
         pod.to_kafka.heal();
         if let Some(held) = hoard {
             held.ack(Vec::new()).await;
+        }
+    }
+
+    /// Of another kind on each pod, since there are many kinds.
+    async fn hold_requests(&mut self, for_ever: bool) {
+        for pod in &self.all {
+            let time = if for_ever { NEVER } else { length(&mut self.random, 2..9) };
+            self.requests.hold_next(&pod.to_kafka, time, &mut self.random);
+        }
+        hold(&mut self.random, 7..13).await;
+        for pod in &self.all {
+            pod.to_kafka.heal();
         }
     }
 
@@ -140,21 +147,30 @@ impl Pods {
 }
 
 impl Pod {
-    async fn start(number: usize, brokers: &str, database: &str, histories: [&Arc<Mutex<History>>; 2]) -> Self {
+    async fn start(number: usize, brokers: &str, database: &str, shared: &Shared) -> Self {
         let (to_kafka, app) = (Proxy::kafka(brokers), TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let config = config(&app.local_addr().unwrap().to_string(), database);
+        let config = mode().config(number, &app.local_addr().unwrap().to_string(), database);
         let gateway = Gateway::builder().config(config).brokers(to_kafka.address()).fixed_ports().start().await;
-        let (client, history) = (gateway.client(), histories[0].clone());
-        let orders = Seat { gateway: number, client, life: Arc::default(), topic: ORDERS, history };
-        let scratch = Seat { topic: SCRATCH, history: histories[1].clone(), ..orders.clone() };
+        let orders = Seat {
+            gateway: number,
+            client: gateway.client(),
+            life: Arc::default(),
+            topic: ORDERS,
+            history: shared.orders.clone(),
+            events: shared.events.clone(),
+            bursts: shared.bursts.clone(),
+        };
+        let (history, bursts) = (shared.scratch.clone(), Bursts::default());
+        let scratch = Seat { topic: SCRATCH, history, bursts, ..orders.clone() };
         serve_pushes(orders.clone(), app);
         Self {
             callers: Callers::start(&orders, &scratch, database),
             gateway,
-            to_kafka,
+            to_kafka: to_kafka.into(),
             orders,
             scratch,
             peak_rss_bytes: 0,
+            ends: Vec::new(),
         }
     }
 
@@ -167,6 +183,7 @@ impl Pod {
     async fn drain(&mut self) {
         self.measure();
         let (began, logged) = (now(), self.gateway.process().stderr().len());
+        self.ends.push(began);
         let status = self.gateway.terminate().await;
         // Promise 5 does not cover a drain that cannot reach Kafka, and such a drain says so.
         let log = self.gateway.process().stderr().split_off(logged);

@@ -42,6 +42,7 @@ struct State {
     closed: bool,
     on_request: Option<Rule>,
     on_reply: Option<Rule>,
+    damage: Option<(String, u8)>,
     requests: HashMap<ApiKey, usize>,
     accepted: usize,
     /// Both sockets of each open connection, by its number.
@@ -143,6 +144,12 @@ impl Proxy {
     /// `proxy.on_reply(|reply| if reply.api == ApiKey::PRODUCE { Verdict::Cut } else { Verdict::Pass })`.
     pub fn on_reply(&self, rule: impl FnMut(&mut Frame) -> Verdict + Send + 'static) {
         self.0.state.lock().on_reply = Some(Box::new(rule));
+    }
+
+    /// Flips these bits in the first byte of this text, wherever a Fetch reply has it. Like damage to a disk, it is no
+    /// fault of the network's, and outlasts `heal`.
+    pub fn damage(&self, text_and_bits: Option<(&str, u8)>) {
+        self.0.state.lock().damage = text_and_bits.map(|(text, bits)| (text.to_owned(), bits));
     }
 
     /// How many requests of one kind clients have sent.

@@ -21,9 +21,11 @@ impl ApiKey {
     pub const HEARTBEAT: Self = Self(12);
     pub const LEAVE_GROUP: Self = Self(13);
     pub const SYNC_GROUP: Self = Self(14);
+    pub const DESCRIBE_GROUPS: Self = Self(15);
     pub const API_VERSIONS: Self = Self(18);
     pub const CREATE_TOPICS: Self = Self(19);
     pub const INIT_PRODUCER_ID: Self = Self(22);
+    pub const OFFSET_FOR_LEADER_EPOCH: Self = Self(23);
     pub const ADD_PARTITIONS_TO_TXN: Self = Self(24);
     pub const ADD_OFFSETS_TO_TXN: Self = Self(25);
     pub const END_TXN: Self = Self(26);

@@ -102,6 +102,11 @@ impl Link {
         let mut reply = Frame::read_reply(server, self.path, |id| self.awaited.lock().remove(&id))?;
         let mut state = self.shared.state.lock();
         state.routes.iter().for_each(|route| reply.redirect(&route.target, route.port));
+        if let Some((text, bits)) = state.damage.as_ref().filter(|_| reply.api == ApiKey::FETCH) {
+            for at in Vec::from_iter(memchr::memmem::find_iter(&reply.bytes, text)) {
+                reply.bytes[at] ^= bits;
+            }
+        }
         let verdict = state.on_reply.as_mut().map_or(Verdict::Pass, |rule| rule(&mut reply));
         drop(state);
         carry_out(verdict, reply)
