@@ -10,16 +10,17 @@ use crate::support::{Topic, eventually_within};
 impl Campaign {
     pub async fn recover(&mut self) {
         let (healed, since) = (now(), self.last_healed);
-        let mut ends = None;
+        let (mut ends, mut last) = (None, String::new());
         eventually_within(mode().patience(), "every caller to recover", async || {
             let waiting = match self.callers_recovered(since, healed) {
                 Ok(()) => self.groups_committed(&mut ends).await,
                 waiting => waiting,
             };
             self.shared.orders.lock().stopped = waiting.clone().err();
-            waiting
+            waiting.inspect_err(|waiting| last.clone_from(waiting))
         })
         .await;
+        println!("  recovered in {:.1} s; last was {last:.100}", (now() - healed) as f64 / 1e6);
         self.brokers.all_in_sync().await;
         self.last_healed = healed;
     }

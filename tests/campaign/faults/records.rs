@@ -108,12 +108,10 @@ impl Records {
     /// Only of groups that are not held to finishing a record once. For `events`, a commit points into it if the other
     /// faults let one be made in time.
     async fn delete_state_topics(&mut self) {
-        let due_ms = now_ms() + 12_000;
-        let delay =
-            |number| Event { due_ms: (number % 2 == 0).then(|| due_ms + fastrand::i64(0..2000)), ..Event::default() };
-        self.flood(12_000, delay).await;
+        let due_ms = |number: usize| number.is_multiple_of(2).then(|| now_ms() + fastrand::i64(14_000..16_000));
+        self.flood(12_000, |number| Event { due_ms: due_ms(number), ..Event::default() }).await;
         let points = async || self.events.commits(GROUP).await.iter().flatten().any(|it| it.has(Section::Pointer));
-        let in_use = timeout(Duration::from_secs(8), eventually("a snapshot", points)).await.is_ok();
+        let in_use = timeout(Duration::from_secs(12), eventually("a snapshot", points)).await.is_ok();
         println!("  a commit points to a snapshot: {in_use}");
         for group in [GROUP.to_owned(), Group::Push.name()] {
             delete_topic(self.events.kafka(), &format!("__postern.{group}")).await;

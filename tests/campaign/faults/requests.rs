@@ -9,12 +9,13 @@ use parking_lot::Mutex;
 
 use crate::support::{ApiKey, Frame, Proxy, Verdict};
 
-/// All that a gateway sends to this cluster.
-const KINDS: [(&str, ApiKey); 19] = [
+/// What a gateway sends to this cluster in its daily work.
+const KINDS: [(&str, ApiKey); 20] = [
     ("ApiVersions", ApiKey::API_VERSIONS),
     ("ConsumerGroupHeartbeat", ApiKey::CONSUMER_GROUP_HEARTBEAT),
     ("CreateTopics", ApiKey::CREATE_TOPICS),
     ("DescribeGroups", ApiKey::DESCRIBE_GROUPS),
+    ("DescribeTransactions", ApiKey::DESCRIBE_TRANSACTIONS),
     ("EndTxn", ApiKey::END_TXN),
     ("Fetch", ApiKey::FETCH),
     ("FindCoordinator", ApiKey::FIND_COORDINATOR),

@@ -32,6 +32,7 @@ impl ApiKey {
     pub const TXN_OFFSET_COMMIT: Self = Self(28);
     pub const SASL_AUTHENTICATE: Self = Self(36);
     pub const DESCRIBE_CLUSTER: Self = Self(60);
+    pub const DESCRIBE_TRANSACTIONS: Self = Self(65);
     pub const CONSUMER_GROUP_HEARTBEAT: Self = Self(68);
 }
 

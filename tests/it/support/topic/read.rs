@@ -61,6 +61,8 @@ impl Topic {
             ("isolation.level", isolation),
             ("fetch.wait.max.ms", "10"),
             ("fetch.queue.backoff.ms", "1"),
+            // It also limits what a batch may unpack to.
+            ("receive.message.max.bytes", "1000000000"),
         ]);
         let partitions = self.every_partition(self.partitions().await, from);
         assert!(partitions.count() > 0, "there is no topic {self}");
