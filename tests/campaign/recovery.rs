@@ -1,6 +1,10 @@
 //! The wait after each fault, until every API works and every group has caught up and committed. Without it, a later
 //! restart could hide a group that had stopped.
 
+use std::time::Instant;
+
+use futures_util::future::join_all;
+
 use crate::Campaign;
 use crate::events;
 use crate::history::{Api, Caller, Group, Time, now};
@@ -9,26 +13,33 @@ use crate::support::{Topic, eventually_within};
 
 impl Campaign {
     pub async fn recover(&mut self) {
-        let (healed, since) = (now(), self.last_healed);
-        let (mut ends, mut last) = (None, String::new());
-        eventually_within(mode().patience(), "every caller to recover", async || {
-            let waiting = match self.callers_recovered(since, healed) {
-                Ok(()) => self.groups_committed(&mut ends).await,
-                waiting => waiting,
-            };
-            self.shared.orders.lock().stopped = waiting.clone().err();
-            waiting.inspect_err(|waiting| last.clone_from(waiting))
-        })
-        .await;
-        println!("  recovered in {:.1} s; last was {last:.100}", (now() - healed) as f64 / 1e6);
-        self.brokers.all_in_sync().await;
-        self.last_healed = healed;
-    }
-
-    fn callers_recovered(&mut self, since: Time, healed: Time) -> Result<(), String> {
+        let (began, healed) = (Instant::now(), now());
+        let since = std::mem::replace(&mut self.last_healed, healed);
         for pod in &mut self.pods.all {
             pod.measure();
         }
+        self.wait(began, async || self.callers_recovered(since, healed)).await;
+        let settled = began.elapsed();
+
+        let (orders, events) = (&self.brokers.orders, &*self.brokers.events);
+        let (of_orders, of_events) = tokio::join!(orders.end_offsets(), events.end_offsets());
+        let groups = Group::OF_ORDERS.map(|group| (orders, group.name(), &of_orders));
+        let committed = async |(topic, group, ends): (&Topic, String, &Vec<i64>)| {
+            self.wait(began, async || has_committed(topic, &group, ends).await).await;
+        };
+        join_all(groups.into_iter().chain([(events, events::GROUP.into(), &of_events)]).map(committed)).await;
+        println!("  settled after {settled:.1?}, and committed after {:.1?}", began.elapsed());
+        self.shared.orders.lock().stopped = None;
+        self.brokers.all_in_sync().await;
+    }
+
+    async fn wait(&self, began: Instant, probe: impl AsyncFn() -> Result<(), String>) {
+        let note = |waiting: &String| self.shared.orders.lock().stopped = Some(waiting.clone());
+        let left = mode().patience().saturating_sub(began.elapsed());
+        eventually_within(left, "a recovery", async || probe().await.inspect_err(note)).await;
+    }
+
+    fn callers_recovered(&self, since: Time, healed: Time) -> Result<(), String> {
         let (orders, scratch) = (self.shared.orders.lock(), self.shared.scratch.lock());
         let mut of_scratch = [Caller::Writer(Api::Grpc), Caller::Receiver(Group::Scratch)].into_iter();
         let silent_on_scratch = of_scratch.find(|&caller| !scratch.has_succeeded(caller, None, healed));
@@ -39,24 +50,14 @@ impl Campaign {
             waiting => Err(format!("{waiting:?}")),
         }
     }
-
-    /// `ends` keeps where the topics ended when this was first asked.
-    async fn groups_committed(&self, ends: &mut Option<(Vec<i64>, Vec<i64>)>) -> Result<(), String> {
-        let (orders, events) = (&self.brokers.orders, &*self.brokers.events);
-        if ends.is_none() {
-            *ends = Some(tokio::join!(orders.end_offsets(), events.end_offsets()));
-        }
-        let (of_orders, of_events) = ends.as_ref().unwrap();
-        has_committed(events, events::GROUP, of_events).await?;
-        for group in Group::OF_ORDERS {
-            has_committed(orders, &group.name(), of_orders).await?;
-        }
-        Ok(())
-    }
 }
 
+/// Pauses after a miss, since asking takes a new client.
 pub async fn has_committed(topic: &Topic, group: &str, ends: &[i64]) -> Result<(), String> {
     let committed = topic.committed(group).await;
-    let reached = committed.iter().zip(ends).all(|(committed, end)| committed >= end);
-    if reached { Ok(()) } else { Err(format!("{group} has committed {committed:?} of {ends:?}")) }
+    if committed.iter().zip(ends).all(|(committed, end)| committed >= end) {
+        return Ok(());
+    }
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    Err(format!("{group} has committed {committed:?} of {ends:?}"))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::join_all;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::brokers::delete_topic;
 use super::{RecordFault, hold};
@@ -82,7 +82,6 @@ impl Records {
             let ends = self.events.end_offsets().await;
             eventually_within(mode().patience(), "the corrupt batch to be skipped", async || {
                 self.skip_what_is_corrupt().await;
-                sleep(Duration::from_secs(1)).await;
                 crate::recovery::has_committed(&self.events, GROUP, &ends).await
             })
             .await;
