@@ -18,17 +18,19 @@ impl Campaign {
         for pod in &mut self.pods.all {
             pod.measure();
         }
+        let (orders, events) = (&self.brokers.orders, &*self.brokers.events);
+        let (of_orders, of_events) = tokio::join!(orders.end_offsets(), events.end_offsets());
         self.wait(began, async || self.callers_recovered(since, healed)).await;
         let settled = began.elapsed();
 
-        let (orders, events) = (&self.brokers.orders, &*self.brokers.events);
-        let (of_orders, of_events) = tokio::join!(orders.end_offsets(), events.end_offsets());
         let groups = Group::OF_ORDERS.map(|group| (orders, group.name(), &of_orders));
         let committed = async |(topic, group, ends): (&Topic, String, &Vec<i64>)| {
             self.wait(began, async || has_committed(topic, &group, ends).await).await;
+            (began.elapsed(), group)
         };
-        join_all(groups.into_iter().chain([(events, events::GROUP.into(), &of_events)]).map(committed)).await;
-        println!("  settled after {settled:.1?}, and committed after {:.1?}", began.elapsed());
+        let groups = groups.into_iter().chain([(events, events::GROUP.into(), &of_events)]);
+        let (took, last) = join_all(groups.map(committed)).await.into_iter().max().unwrap();
+        println!("  settled after {settled:.1?}, and committed after {took:.1?}, last by {last}");
         self.shared.orders.lock().stopped = None;
         self.brokers.all_in_sync().await;
     }
