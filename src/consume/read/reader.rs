@@ -126,12 +126,14 @@ impl Reader {
 
     /// Starts the partitions that are not being fetched yet, and starts over on a topic that was created again.
     async fn follow_topic(&mut self, page: &mut Page) -> Result<()> {
-        let mut info = self.shared.topics.info(&self.cursor.topic).await?;
         let count = |partitions: usize| self.cursor.only.map_or(partitions, |_| 1);
-        // The cursor may be from a gateway whose cache was fresher than this one's.
-        if !self.cursor.is_of(&info) || count(info.partitions.len()) < self.cursor.offsets.len() {
-            info = self.shared.topics.refresh(&self.cursor.topic).await?;
-        }
+        let info = match self.shared.topics.info(&self.cursor.topic).await {
+            Ok(info) if self.cursor.is_of(&info) && count(info.partitions.len()) >= self.cursor.offsets.len() => info,
+            Err(error) if error.reason != Reason::UnknownTopic => return Err(error),
+            // The cursor may be from a gateway whose cache was fresher than this one's, and a resting reader may have
+            // looked while the topic was being created again.
+            _ => self.shared.topics.refresh(&self.cursor.topic).await?,
+        };
         let count = count(info.partitions.len());
         info.leader(self.cursor.only.unwrap_or(0))?;
         if !self.cursor.is_of(&info) || count < self.cursor.offsets.len() {
