@@ -63,9 +63,14 @@ impl Scene {
         self.run("UPDATE postern_outbox_relay SET expires_at = now()").await;
     }
 
-    /// Until `heal`, Kafka commits transactions and no gateway hears of it.
+    /// Until `heal`, Kafka commits a transaction and no gateway hears of it, nor learns of it in a new session.
     fn lose_confirmations(&self) {
-        self.proxy.on_reply(|reply| if reply.api == ApiKey::END_TXN { Verdict::Cut } else { Verdict::Pass });
+        let mut has_committed = false;
+        self.proxy.on_reply(move |reply| {
+            has_committed |= reply.api == ApiKey::END_TXN;
+            let tells = [ApiKey::END_TXN, ApiKey::INIT_PRODUCER_ID].contains(&reply.api);
+            if has_committed && tells { Verdict::Cut } else { Verdict::Pass }
+        });
     }
 }
 
