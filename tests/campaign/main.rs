@@ -86,7 +86,7 @@ impl Campaign {
         let (brokers, shared) = (Brokers::start(metadata_limit, random.fork()).await, Shared::default());
         let pods = Pods::start(brokers.cluster.brokers(), &shared, random.fork()).await;
         let (seats, proxies) = pods.all.iter().map(|pod| (pod.orders.clone(), pod.to_kafka.clone())).unzip();
-        let records = Records { events: brokers.events.clone(), seats, proxies, random: random.fork() };
+        let records = Records { events: brokers.events.clone(), seats, proxies, metadata_limit, random: random.fork() };
         Self { pods, brokers, records, shared, errands: Vec::new(), last_healed: 0, random: random.fork() }
     }
 

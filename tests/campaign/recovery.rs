@@ -21,7 +21,7 @@ impl Campaign {
         let (orders, events) = (&self.brokers.orders, &*self.brokers.events);
         let (of_orders, of_events) = tokio::join!(orders.end_offsets(), events.end_offsets());
         self.wait(began, async || self.callers_recovered(since, healed)).await;
-        let settled = began.elapsed();
+        let (settled, slowest) = (began.elapsed(), self.shared.orders.lock().stopped.take().unwrap_or_default());
 
         let groups = Group::OF_ORDERS.map(|group| (orders, group.name(), &of_orders));
         let committed = async |(topic, group, ends): (&Topic, String, &Vec<i64>)| {
@@ -30,7 +30,7 @@ impl Campaign {
         };
         let groups = groups.into_iter().chain([(events, events::GROUP.into(), &of_events)]);
         let (took, last) = join_all(groups.map(committed)).await.into_iter().max().unwrap();
-        println!("  settled after {settled:.1?}, and committed after {took:.1?}, last by {last}");
+        println!("  settled after {settled:.1?}, last {slowest}; committed after {took:.1?}, last {last}");
         self.shared.orders.lock().stopped = None;
         self.brokers.all_in_sync().await;
     }
@@ -45,18 +45,19 @@ impl Campaign {
         let (orders, scratch) = (self.shared.orders.lock(), self.shared.scratch.lock());
         let mut of_scratch = [Caller::Writer(Api::Grpc), Caller::Receiver(Group::Scratch)].into_iter();
         let silent_on_scratch = of_scratch.find(|&caller| !scratch.has_succeeded(caller, None, healed));
-        let behind = Group::OF_ORDERS.into_iter().find_map(|it| Some((it, orders.first_unsettled(it, since..healed)?)));
-        let behind_on_scratch = scratch.first_unsettled(Group::Scratch, self.brokers.scratch_created..healed);
-        match (orders.silent_since(healed), behind, silent_on_scratch, behind_on_scratch) {
-            (None, None, None, None) => Ok(()),
-            waiting => Err(format!("{waiting:?}")),
-        }
+        let of_orders = Group::OF_ORDERS.map(|group| (group, orders.first_unsettled(group, since..healed)));
+        let on_scratch = scratch.first_unsettled(Group::Scratch, self.brokers.scratch_created..healed);
+        let mut unsettled = of_orders.into_iter().chain([(Group::Scratch, on_scratch)]);
+        let behind = unsettled.find_map(|(group, write)| Some(format!("{group:?} at {:?}", write?.outcome)));
+        let silent = orders.silent_since(healed).map(|it| format!("{it:?}"));
+        behind.or(silent).or(silent_on_scratch.map(|it| format!("{it:?} on scratch"))).map_or(Ok(()), Err)
     }
 }
 
 /// Pauses after a miss, since asking takes a new client.
 pub async fn has_committed(topic: &Topic, group: &str, ends: &[i64]) -> Result<(), String> {
-    let committed = topic.committed(group).await;
+    let commits = topic.commits_so_far(group).await;
+    let committed = Vec::from_iter(commits.iter().map(|commit| commit.as_ref().map_or(0, |it| it.offset)));
     if committed.iter().zip(ends).all(|(committed, end)| committed >= end) {
         return Ok(());
     }

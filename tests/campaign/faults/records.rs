@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::brokers::delete_topic;
@@ -23,6 +23,7 @@ pub struct Records {
     pub events: Arc<Topic>,
     pub seats: Vec<Seat>,
     pub proxies: Vec<Arc<Proxy>>,
+    pub metadata_limit: usize,
     pub random: Rng,
 }
 
@@ -35,8 +36,8 @@ impl Records {
                 _ = join_all(self.seats.iter().map(careless::blunder)) => {}
             },
             RecordFault::ScatteredFailures => {
-                self.flood(mode().pick(5_000, 200_000), |number| Event { fails: number % 50 == 0, ..Event::default() })
-                    .await;
+                let event = |number| Event { fails: number % 50 == 0, ..Event::default() };
+                self.flood(mode().pick(5_000, 200_000), json!({}), event).await;
             }
             RecordFault::HighlyCompressed => {
                 let count = mode().pick(200, 700);
@@ -49,10 +50,10 @@ impl Records {
     }
 
     /// Keyless records, through every gateway.
-    async fn flood(&self, count: usize, event: impl Fn(usize) -> Event) {
+    async fn flood(&self, count: usize, place: Value, event: impl Fn(usize) -> Event) {
         let write = async |seat: &Seat| {
             for _ in 0..count.div_ceil(1000 * self.seats.len()) {
-                events::write(seat, (0..1000).map(&event), |_| json!({})).await;
+                events::write(seat, (0..1000).map(&event), |_| place.clone()).await;
             }
         };
         join_all(self.seats.iter().map(write)).await;
@@ -108,7 +109,9 @@ impl Records {
     /// faults let one be made in time.
     async fn delete_state_topics(&mut self) {
         let due_ms = |number: usize| number.is_multiple_of(2).then(|| now_ms() + fastrand::i64(14_000..16_000));
-        self.flood(12_000, |number| Event { due_ms: due_ms(number), ..Event::default() }).await;
+        // A record takes one bit of a checkpoint, and a character of metadata holds six.
+        let (count, place) = (8 * self.metadata_limit, json!({"partition": self.random.i32(0..PARTITIONS)}));
+        self.flood(count, place, |number| Event { due_ms: due_ms(number), ..Event::default() }).await;
         let points = async || self.events.commits(GROUP).await.iter().flatten().any(|it| it.has(Section::Pointer));
         let in_use = timeout(Duration::from_secs(12), eventually("a snapshot", points)).await.is_ok();
         println!("  a commit points to a snapshot: {in_use}");

@@ -115,9 +115,18 @@ impl Topic {
         .await
     }
 
-    /// A group's commit on each partition, with its metadata.
+    /// A group's commit on each partition, with its metadata, once no open transaction has a later one.
     pub async fn commits(&self, group: &str) -> Vec<Option<Commit>> {
-        let config = self.kafka.client_config(&[("group.id", group)]);
+        self.commits_under("read_committed", group).await
+    }
+
+    /// The same at once, for a group that is nearly always in a transaction. No open one's offsets are given.
+    pub async fn commits_so_far(&self, group: &str) -> Vec<Option<Commit>> {
+        self.commits_under("read_uncommitted", group).await
+    }
+
+    async fn commits_under(&self, isolation: &str, group: &str) -> Vec<Option<Commit>> {
+        let config = self.kafka.client_config(&[("group.id", group), ("isolation.level", isolation)]);
         until("the group's commits", || async {
             let (config, list) = (config.clone(), self.every_partition(self.partitions().await, Offset::Invalid));
             blocking(move || {
