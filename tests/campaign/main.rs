@@ -46,7 +46,7 @@ fn duration() -> Duration {
 async fn promises_hold_through_every_fault() {
     let seed: u64 = std::env::var("POSTERN_CAMPAIGN_SEED").map_or(1, |text| text.parse().expect("a seed is a number"));
     // Kafka's default, or that of Event Hubs.
-    let metadata_limit = if seed % 2 == 0 { 4096 } else { 1024 };
+    let metadata_limit = if seed.is_multiple_of(2) { 4096 } else { 1024 };
     println!("seed {seed}, mode {:?}, commit metadata up to {metadata_limit} bytes", mode());
     let mut random = fastrand::Rng::with_seed(seed);
     let mut campaign = Campaign::start(metadata_limit, &mut random).await;
