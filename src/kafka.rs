@@ -23,6 +23,7 @@ mod topics;
 mod transactions;
 
 pub(crate) use cluster::Cluster;
+pub(crate) use errors::is_unknown_member;
 pub(crate) use fetch::{Arrival, Fetcher, Unreadable};
 pub(crate) use groups::{FORMAT, GroupMember, GroupOffsets, host_name, names};
 pub(crate) use lookups::Lookups;

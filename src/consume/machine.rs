@@ -278,6 +278,7 @@ impl Machine {
         if matches!(event, Membership::Assigned(_) | Membership::Revoked { .. }) {
             self.storage.note_rebalance(&self.context);
             self.group_commands.note_rebalance();
+            self.commits.note_rebalance(&mut self.context);
             // First, since the rebalance may hand the same partitions back.
             self.membership.lose_overtaken_revoke(&mut self.context);
             self.follow_ledger();

@@ -50,6 +50,11 @@ impl fmt::Display for Fault {
     }
 }
 
+/// Whether a coordinator has refused a commit because it has dropped the member. Callers get no reason of its own for that.
+pub fn is_unknown_member(error: &Error) -> bool {
+    error.detail.ends_with(&Fault::from(Code::UnknownMemberId).to_string())
+}
+
 pub(super) fn explain(reason: Reason, subject: impl fmt::Display, cause: &impl fmt::Display) -> Error {
     let advice = match reason {
         Reason::KafkaDenied => "; grant the gateway's Kafka principal the ACL that this needs",

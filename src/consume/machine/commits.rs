@@ -14,6 +14,7 @@ use crate::consume::metrics::Observation;
 use crate::consume::offsets::{Unsaved, is_too_long};
 use crate::consume::state_topic::{Bases, Written};
 use crate::error::{Error, Reason, Result};
+use crate::kafka::is_unknown_member;
 use crate::ledger::{CommitOutcome, Saved, Time};
 
 /// A commit that took this long may have been sent again on a new connection. The broker can then store the copy on
@@ -34,6 +35,8 @@ pub struct Commits {
     pub bases: Bases,
     started_at: Time,
     doubt_until: Time,
+    /// A rebalance has come since the last commit was sent, so its answer may be about an earlier member id.
+    is_overtaken: bool,
     /// The broker has refused a commit whose checkpoints could be no shorter, so it was their marks that had no room.
     lacks_room_for_marks: bool,
 }
@@ -86,7 +89,8 @@ impl Commits {
         self.send(context, commit);
     }
 
-    fn send(&self, context: &mut Context, mut commit: Commit) {
+    fn send(&mut self, context: &mut Context, mut commit: Commit) {
+        self.is_overtaken = false;
         let limit_bytes =
             if self.lacks_room_for_marks { LEAST_LIMIT_BYTES } else { context.ledger.metadata_limit_bytes() };
         for PartitionCommit { saved, marks, .. } in &mut commit.partitions {
@@ -142,6 +146,8 @@ impl Commits {
         let (took, limit_before) = (context.now - self.started_at, context.ledger.metadata_limit_bytes());
         context.observe(Observation::CommitTook(took));
         context.ledger.handle_commit(outcome, context.now);
+        context.is_dropped &= outcome != CommitOutcome::Stored;
+        context.is_dropped |= !self.is_overtaken && failure.as_ref().is_some_and(is_unknown_member);
         self.bases.end_commit(outcome == CommitOutcome::Stored);
         self.lacks_room_for_marks |=
             outcome == CommitOutcome::TooLong && context.ledger.metadata_limit_bytes() == limit_before;
@@ -157,6 +163,10 @@ impl Commits {
             context.observe(Observation::Commit { stored: failure.is_none() });
             context.note(Source::Commit, failure);
         }
+    }
+
+    pub fn note_rebalance(&mut self, context: &mut Context) {
+        (self.is_overtaken, context.is_dropped) = (true, false);
     }
 
     pub fn repeat_if_in_doubt(&self, context: &mut Context) {

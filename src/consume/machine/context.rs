@@ -49,6 +49,9 @@ pub struct Context {
     pub group_pause: Option<Pause>,
     /// Until the standing commands have been read, the group may be paused.
     pub commands_unread: bool,
+    /// The coordinator no longer knows the member, and librdkafka has yet to notice. While a join goes unanswered, that
+    /// takes it `max_poll_interval`, and others own the partitions meanwhile.
+    pub is_dropped: bool,
     pub assignment_epoch: u64,
     /// Whether the machine has broken off for `Action::Unpack`, and nothing else has happened since.
     pub is_unpacking: bool,
@@ -73,6 +76,7 @@ impl Context {
             conditions: Conditions::default(),
             group_pause: None,
             commands_unread: false,
+            is_dropped: false,
             assignment_epoch: setup.assignment_epoch,
             is_unpacking: false,
             buffer_empty: false,

@@ -108,7 +108,7 @@ impl Receivers {
     /// Breaks where the ledger needs records first. Each receiver keeps its turn until the next call.
     pub fn serve(&mut self, context: &mut Context) -> ControlFlow<()> {
         let mut starved = false;
-        if !context.is_paused() && !context.commands_unread {
+        if !context.is_paused() && !context.commands_unread && !context.is_dropped {
             while self.serve_waiter(context)? | self.serve_streams(context, &mut starved)? {}
             starved |= !self.waiters.is_empty();
         }

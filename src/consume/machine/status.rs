@@ -17,6 +17,7 @@ impl Machine {
         match context.ledger.idle(context.now) {
             _ if context.is_paused() => Idle::Paused,
             _ if conditions.stopping => Idle::Unavailable,
+            _ if context.is_dropped => Idle::Joining,
             idle @ (Idle::InFlight | Idle::BackingOff | Idle::Blocked | Idle::RateLimited) => idle,
             _ if conditions.outage.is_some() => Idle::Unavailable,
             Idle::Joining if self.offset_fetch.has_been_failing(context.now) => Idle::Unavailable,

@@ -106,6 +106,10 @@ impl Rig {
     /// Loads the partition at offset 7, and asks for the record there.
     fn receive(&mut self) -> (oneshot::Receiver<Reply>, Vec<Action>) {
         let (assignment, offset) = fetched(&self.turn(start(7))).unwrap();
+        self.ask_for(assignment, offset)
+    }
+
+    fn ask_for(&mut self, assignment: Assignment, offset: i64) -> (oneshot::Receiver<Reply>, Vec<Action>) {
         self.machine
             .handle_arrival(assignment, Arrival::Record { offset, payload: Payload::new(None, None, &[], None) });
         let (lease, (reply, answer)) = (Duration::from_secs(30), oneshot::channel());
@@ -129,6 +133,34 @@ fn a_failed_lookup_fetches_and_commits_nothing_and_is_asked_again() {
     assert!(rig.machine.poll_timeout().is_some());
     assert!(looks_up(&rig.turn(Event::Command(Command::Wake))));
     assert_eq!(fetched(&rig.turn(start(7))).unwrap().1, 7);
+}
+
+#[test]
+fn a_member_that_the_coordinator_has_dropped_delivers_nothing_until_its_next_assignment() {
+    let assigned = || Event::Membership(Membership::Assigned(Vec::new()));
+    let dropped = || {
+        let error = Error::new(Reason::KafkaUnavailable, "committing offsets: UnknownMemberId (Kafka error 25)");
+        Event::Response(Response::Saved(Err(error)))
+    };
+    for is_overtaken in [false, true] {
+        let mut rig = Rig::assigned(CommitPolicy::Sync);
+        let (mut answer, _) = rig.receive();
+        let ack = vec![batch(&mut answer).unwrap().records.remove(0).receipt];
+        let settlement = Settlement { ack, ..Settlement::default() };
+        let actions = rig.turn(Event::Command(Command::Settle { settlement, reply: oneshot::channel().0 }));
+        assert_eq!(committed(&actions), Some(8));
+        if is_overtaken {
+            rig.turn(assigned());
+        }
+        rig.turn(dropped());
+
+        let (mut answer, _) = rig.ask_for(rig.machine.context.held.get(&at()).unwrap(), 8);
+        if !is_overtaken {
+            assert!(answer.try_recv().is_err());
+            rig.turn(assigned());
+        }
+        assert_eq!(batch(&mut answer).unwrap().records.len(), 1);
+    }
 }
 
 #[test]
